@@ -1,0 +1,23 @@
+"""Make visual prompts for an image and a question, rank them, and answer from the best."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["AutoV", "__version__"]
+
+# These libraries report usage unless told not to before they are imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+if TYPE_CHECKING:
+    from autov_cli.pipeline.api import AutoV
+
+
+def __getattr__(name: str) -> Any:
+    if name == "AutoV":
+        from autov_cli.pipeline.api import AutoV
+
+        return AutoV
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
