@@ -1,0 +1,55 @@
+"""Run a function over items on a few threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+LOOK_AHEAD = 4  # items for each lane, so that one slow item does not idle the other lanes
+
+
+def ordered_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    lanes: int,
+    start_lane: Callable[[], None],
+    stop: threading.Event | None = None,
+) -> Generator[R, None, None]:
+    """Yield `function(item)` lazily and in input order.
+
+    One lane, or one item, runs on the calling thread without `start_lane`. When the caller leaves,
+    queued items are dropped and running ones awaited: `stop` is set first, for them to end early.
+    """
+    rest = iter(items)
+    first = list(islice(rest, 2 if lanes > 1 else 0))
+    if len(first) < 2:
+        yield from map(function, chain(first, rest))
+        return
+    lane = threading.local()
+
+    def call(item: T) -> R:
+        # Not the pool's initializer, which would log a traceback and hide the error.
+        if not hasattr(lane, "started"):
+            start_lane()
+            lane.started = True
+        return function(item)
+
+    pool = ThreadPoolExecutor(lanes, "autov-lane")
+    running: deque[Future[R]] = deque()
+    try:
+        for item in chain(first, rest):
+            running.append(pool.submit(call, item))
+            if len(running) >= lanes * LOOK_AHEAD:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        if stop:
+            stop.set()
+        # Python aborts if it exits while a thread is inside torch.
+        pool.shutdown(cancel_futures=True)

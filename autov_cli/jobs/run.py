@@ -1,0 +1,159 @@
+"""Run a worker over many examples, saving each row as it finishes."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from autov_cli.errors import InputError
+from autov_cli.jobs.fingerprints import Checker, glance, question_digest
+from autov_cli.jobs.folder import Folder
+from autov_cli.jobs.job import Id, Job, Listener, Row, Summary
+from autov_cli.jobs.lanes import ordered_map
+from autov_cli.jobs.layout import read_rows, read_run, shard_of
+from autov_cli.jobs.work import Result, run_image
+from autov_cli.types import Example, Outcome, Worker
+
+__all__ = ["Job", "Listener", "Row", "Summary", "read_rows", "read_run", "run_job"]
+
+
+def run_job(
+    examples: Sequence[Example], make_worker: Callable[[], Worker], job: Job, listener: Listener
+) -> Summary:
+    """Run the examples that `job.out` has no good row for. `make_worker` must be picklable."""
+    mine = _select(examples, job)
+    missing = {path for path in {e.path for e in mine if not e.error} if not glance(path)}
+    unfit = [e for e in mine if e.error or e.path in missing]
+    todo = {e.id: e for e in mine if not e.error and e.path not in missing}
+    folder = Folder(job.out, job) if job.out else None
+    get_worker = cache(make_worker) if job.engine == "local" else make_worker
+    with ExitStack() as stack:
+        if folder:
+            discards = folder.check({*job.inputs, *(e.path for e in todo.values())})
+            if not job.dry_run:
+                if discards and todo and job.engine == "local":
+                    get_worker()  # a model that can't load must not cost the old rows
+                stack.enter_context(folder.claim(todo))
+                _resume(folder, folder.own_rows(), todo, job)
+            elif not discards:
+                _resume(folder, folder.saved_rows(), todo, job)
+        kept = len(mine) - len(unfit) - len(todo)
+        set_aside = folder.set_aside if folder else 0
+        summary = Summary(len(mine), kept, 0, len(unfit), len(missing), set_aside)
+        listener.start(summary)
+        if job.dry_run:
+            return summary
+        recorder = _Recorder(mine, job, folder, listener)
+        for e in unfit:
+            recorder.record(Result(e, e.error or f"There is no image file at {e.path}."))
+        if todo:
+            _run(_by_image(todo.values()), get_worker, job, recorder.record)
+        if folder:
+            folder.finish(e.id for e in mine)
+    return replace(summary, done=recorder.done, failed=recorder.failed)
+
+
+def _select(examples: Sequence[Example], job: Job) -> Sequence[Example]:
+    for row_id, uses in Counter(e.id for e in examples).most_common(1):
+        if uses > 1:
+            raise InputError(f"{uses} questions have the id {row_id!r}: give each its own.")
+    if job.shard is None:
+        return examples
+    index, count = job.shard
+    if not 0 <= index < count:
+        raise InputError(f"There is no shard {index}/{count}: I/N needs I from 0 to N-1.")
+    return [e for e in examples if shard_of(e.image, count) == index]
+
+
+def _resume(folder: Folder, saved: Iterable[Row], todo: dict[Id, Example], job: Job) -> None:
+    """Take out of `todo` the examples whose saved row still holds."""
+    checker = Checker(folder.out, job.uses_gold)
+    for row in saved:
+        if row["id"] in todo and (renewed := checker.renew(row, todo[row["id"]])):
+            del todo[row["id"]]
+            if renewed != row and not job.dry_run:
+                folder.append(renewed)  # so that a copied folder is read in full only once
+
+
+def _by_image(examples: Iterable[Example]) -> list[list[Example]]:
+    groups: Mapping[Path, list[Example]] = defaultdict(list)
+    for example in examples:
+        groups[example.path].append(example)
+    return list(groups.values())
+
+
+def _run(
+    groups: list[list[Example]],
+    make_worker: Callable[[], Worker],
+    job: Job,
+    record: Callable[[Result], None],
+) -> None:
+    if job.engine == "ray":
+        from autov_cli.jobs.ray import run_on_ray
+
+        run_on_ray(groups, make_worker, job.gpu, record)
+        return
+    worker, stop = make_worker(), threading.Event()
+
+    def run_group(group: list[Example]) -> None:
+        # Lanes record for themselves, so that no finished row waits on a slower image.
+        try:
+            for result in () if stop.is_set() else run_image(worker, group):
+                record(result)
+                if stop.is_set():
+                    return
+        except BaseException:
+            stop.set()
+            raise
+
+    lanes = ordered_map(run_group, groups, worker.lanes, worker.start_lane, stop)
+    try:
+        for _ in lanes:
+            pass
+    finally:
+        lanes.close()  # waits for the lanes while the folder is still locked
+
+
+class _Recorder:
+    """Turns results into rows, for the folder and the listener."""
+
+    def __init__(
+        self, examples: Sequence[Example], job: Job, folder: Folder | None, listener: Listener
+    ) -> None:
+        self.done = self.failed = 0
+        self._examples, self._job, self._folder, self._listener = examples, job, folder, listener
+        self._lock = threading.Lock()
+        self._early: dict[Id, Row] = {}  # without a folder, rows wait here for their turn
+        self._next = 0
+
+    def record(self, result: Result) -> None:
+        with self._lock:
+            row = self._row(result)
+            self.done += row["error"] is None
+            self.failed += row["error"] is not None
+            if self._folder:
+                self._folder.append(row)
+                self._listener.row(row)
+                return
+            self._early[row["id"]] = row
+            while self._early and (turn := self._examples[self._next].id) in self._early:
+                self._next += 1
+                self._listener.row(self._early.pop(turn))
+
+    def _row(self, result: Result) -> Row:
+        example, outcome, error = result.example, result.outcome, None
+        if isinstance(outcome, str):
+            outcome, error = Outcome(dict.fromkeys(self._job.fields)), outcome
+        files = self._folder.write_files(example.id, outcome.files) if self._folder else {}
+        start = {"id": example.id, "image": example.image, "question": example.question}
+        end: Row = {"files": list(files), "seconds": round(result.seconds, 3), "error": error}
+        if self._folder:
+            end["fingerprint"] = {
+                "question": question_digest(example, self._job.uses_gold),
+                "image": result.image_stamp,
+                "files": list(files.values()),
+            }
+        return {**start, **outcome.fields, **end}

@@ -1,0 +1,65 @@
+"""Run the questions of one image. Every engine calls this."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from autov_cli.errors import AutoVError, FatalError
+from autov_cli.jobs.fingerprints import stamp
+from autov_cli.types import Example, Outcome, Worker
+
+MAX_ERROR_LENGTH = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """An example's outcome, or the sentence that says why it has none."""
+
+    example: Example
+    outcome: Outcome | str
+    seconds: float = 0.0
+    image_stamp: str = ""
+
+
+def run_image(worker: Worker, examples: Sequence[Example]) -> Iterator[Result]:
+    """Yield a result for each example, as it finishes. Only a FatalError is raised."""
+    start = time.perf_counter()  # the first question pays for reading the image
+    try:
+        # Stamped first, so that an image which changes while in use is redone next time.
+        image_stamp = stamp(examples[0].path)
+        run = worker.open(examples[0].path)
+    except FatalError:
+        raise
+    except Exception as error:
+        yield from (Result(example, sentence(error)) for example in examples)
+        return
+    for example in examples:
+        outcome: Outcome | str
+        try:
+            outcome = _checked(run(example))
+        except FatalError:
+            raise
+        except Exception as error:
+            outcome = sentence(error)
+        yield Result(example, outcome, time.perf_counter() - start, image_stamp)
+        start = time.perf_counter()
+
+
+def _checked(outcome: Outcome) -> Outcome:
+    try:
+        json.dumps(dict(outcome.fields), allow_nan=False)
+    except ValueError:
+        raise AutoVError("The model gave a number that is not finite.") from None
+    for name in outcome.files:
+        if not name.strip(".") or "/" in name or "\\" in name:
+            raise AutoVError(f"{name!r} cannot be the name of a file.")
+    return outcome
+
+
+def sentence(error: BaseException) -> str:
+    """An exception as one short line."""
+    text = " ".join(str(error).split())
+    if not isinstance(error, AutoVError):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return text if len(text) <= MAX_ERROR_LENGTH else f"{text[: MAX_ERROR_LENGTH - 3]}..."
