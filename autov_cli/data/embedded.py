@@ -35,7 +35,6 @@ def store(text: str) -> Path:
     path = files.home() / "images" / (hashlib.sha256(data).hexdigest()[:32] + _suffix(encoded))
     try:
         if not path.is_file() or path.stat().st_size != len(data):
-            path.parent.mkdir(parents=True, exist_ok=True)
             files.write_atomic(path, data)
     except OSError as error:
         raise FatalError(

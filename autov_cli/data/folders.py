@@ -29,6 +29,7 @@ class Folder:
         self._scan(skip)
         self.names.sort()
         self._known = set(self.names)
+        self._prefix = f"{root.absolute().as_posix()}/"
 
     def _scan(self, skip: Path | None) -> None:
         def note(error: OSError) -> None:
@@ -55,11 +56,10 @@ class Folder:
 
     def locate(self, name: str) -> tuple[str, bool]:
         """The name as it is spelled on disk, and whether that file exists."""
-        if name in self._known:
-            return name, True
-        tidy = os.path.normpath(name).replace(os.sep, "/")
+        if (plain := name.removeprefix(self._prefix).removeprefix("./")) in self._known:
+            return plain, True
         if os.path.isfile(self.root / name):  # noqa: PTH113 (Path.is_file raises on long names)
-            return (tidy if tidy in self._known and ".." not in name else name), True
+            return name, True
         matches = self._by_spelling.get(_spelling(name), [])
         return (matches[0], True) if len(matches) == 1 else (name, False)
 

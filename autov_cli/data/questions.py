@@ -1,7 +1,6 @@
 """Turn an image or a folder, and a question or a questions file, into checked examples."""
 
 import hashlib
-import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -223,7 +222,7 @@ class _Reader:
         path = self.images / found
         if not exists:
             self.missing.add(path)
-        self.used.add(os.path.relpath(found, self.images) if os.path.isabs(found) else found)  # noqa: PTH117
+        self.used.add(found)
         return path
 
     def _is_another_file(self, name: str) -> bool:

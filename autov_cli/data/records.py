@@ -112,13 +112,13 @@ def _parse(lines: Iterator[str], name: str, suffix: str) -> Iterator[Record]:
     else:
         return
     head = [line, *islice(lines, _HEAD - 1)]
-    opening = line.strip()
+    opening = next(filter(str.strip, _without_remarks(head)), line).strip()
     if "\0" in opening:
         raise InputError(f"{name}, line {first}: not text; save the questions as UTF-8.")
     objects = any(text.startswith("{") and text.endswith("}") for text in map(str.strip, head))
-    document = opening.startswith("[") or (opening.startswith("{") and not objects)
-    if opening.endswith(("[", "{")) and opening.startswith(("[", "{")):
-        document = True
+    # A first line that is merely broken must not make one document of the lines after it.
+    spread = opening.endswith(("[", "{")) or opening.startswith("[{") or not objects
+    document = opening.startswith(("[", "{")) and spread
     if not opening.startswith(("{", "[")) or suffix in (".csv", ".tsv"):
         if header := _find_header(head):
             at, delimiter = header
@@ -129,10 +129,16 @@ def _parse(lines: Iterator[str], name: str, suffix: str) -> Iterator[Record]:
                 f"{name}, line {first}: no question column in {opening[:80]!r}; add a header "
                 "row that names the columns 'image' and 'question'."
             )
+    lines = _without_remarks(chain(head, lines))
     if document:
-        yield from _document(_join(chain(head, lines), name), first, name)
+        yield from _document(_join(lines, name), first, name)
     else:
-        yield from _json_lines(chain(head, lines), first, name)
+        yield from _json_lines(lines, first, name)
+
+
+def _without_remarks(lines: Iterable[str]) -> Iterator[str]:
+    """Blank the comments and Markdown fences that JSON gets pasted with."""
+    return ("\n" if line.startswith(("#", "//", "```")) else line for line in lines)
 
 
 def _too_large(name: str) -> InputError:
@@ -220,7 +226,7 @@ def _unwrap(value: object, place: str, name: str) -> Iterator[Record]:
         shared = {k: v for k, v in record.fields.items() if k in ("image", "datasubtype", "metric")}
         for item, row in enumerate(record.fields[lists[0]], 1):
             yield _record(row, f"{place} (item {item} of '{lists[0]}')", shared)
-    elif "doc" not in value and all(isinstance(row, dict) for row in value.values()):
+    elif all(isinstance(row, dict) and has_question(named(row)) for row in value.values()):
         for key, row in value.items():
             yield _record(row, f"{place} (item {key[:80]!r})", {"id": key})
     else:
