@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
+
+Detail = Literal["low", "medium", "high"]
+"""How many image tokens the main image gets: one tile, a few, or the model's own tiling."""
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of an image's width and height."""

@@ -1,0 +1,32 @@
+"""Vision-language models behind one interface, `adapter.Adapter`."""
+
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from autov_cli.errors import InputError
+
+if TYPE_CHECKING:
+    from autov_cli.vlm.adapter import Adapter
+
+# A checkpoint's `model_type` -> its adapter. Import strings keep torch out of start-up.
+FAMILIES = {
+    "idefics3": "autov_cli.vlm.smolvlm:SmolVLM",
+}
+
+
+def load_adapter(folder: Path, device: str = "auto", exact: bool = False) -> "Adapter":
+    """Open the checkpoint in `folder`. Weights are read when they are first needed."""
+    from autov_cli.vlm.checkpoint import Checkpoint
+    from autov_cli.vlm.hardware import Hardware
+
+    checkpoint = Checkpoint(folder)
+    family = checkpoint.config.get("model_type")
+    if family not in FAMILIES:
+        raise InputError(
+            f"The model in {folder} is of type {family!r}; use one of {', '.join(FAMILIES)}."
+        )
+    adapter: Adapter = pkgutil.resolve_name(FAMILIES[family])(
+        checkpoint, Hardware.choose(device), exact
+    )
+    return adapter

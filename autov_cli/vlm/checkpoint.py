@@ -1,0 +1,49 @@
+"""A model folder in the Hugging Face layout, read one tensor at a time."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from autov_cli.errors import InputError
+
+
+class Checkpoint:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config = self.settings("config.json")
+        self._files: dict[str, Path] = {}
+        for path in sorted(folder.glob("model*.safetensors")):
+            try:
+                with safe_open(path, "pt") as weights:
+                    self._files.update(dict.fromkeys(weights.keys(), path))
+            except (OSError, SafetensorError) as error:
+                raise InputError(f"{path} is damaged ({error}); download it again.") from error
+        if not (self.config and self._files and (folder / "tokenizer.json").is_file()):
+            raise InputError(
+                f"{folder} is not a whole model; "
+                "it needs config.json, tokenizer.json and model*.safetensors."
+            )
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """One of the folder's JSON files; empty if the folder has none of that name."""
+        path = self.folder / name
+        try:
+            return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}); download it again.") from error
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        # A mapping per tensor, so that its pages leave memory when the tensor does.
+        with safe_open(self._files[name], "pt") as weights:
+            tensor: torch.Tensor = weights.get_tensor(name)
+        return tensor
+
+    def name_ending(self, suffix: str) -> str | None:
+        """The tensor name that ends so. Families and versions differ only in the prefixes."""
+        return next((name for name in self._files if name.endswith(suffix)), None)
