@@ -22,8 +22,9 @@ def printable(text: str) -> str:
 class Progress:
     """A job's listener. Use it in a `with` block, whose end prints the closing summary."""
 
-    def __init__(self, dry_run: bool = False) -> None:
-        self._dry_run = dry_run
+    def __init__(self, dry_run: bool = False, bar: bool = True) -> None:
+        """Turn `bar` off while rows are printed to the same terminal."""
+        self._dry_run, self._wants_bar = dry_run, bar
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._bar: bars.Progress | None = None
         self._plan: Summary | None = None
@@ -45,7 +46,7 @@ class Progress:
             return
         kept = f"; {summary.kept:,} kept from an earlier run" if summary.kept else ""
         self._say(f"Running {_count(summary.total - summary.kept, 'row')}{kept}.")
-        if self._console.is_terminal and self._console.is_interactive:
+        if self._wants_bar and self._console.is_interactive:
             self._bar = bars.Progress(
                 bars.BarColumn(),
                 bars.TextColumn("{task.description}", markup=False),

@@ -12,9 +12,8 @@ from autov_cli.errors import InputError
 from autov_cli.jobs.fingerprints import Checker, glance, question_digest
 from autov_cli.jobs.folder import Folder
 from autov_cli.jobs.job import Id, Job, Listener, Row, Summary
-from autov_cli.jobs.lanes import ordered_map
 from autov_cli.jobs.layout import read_rows, read_run, shard_of
-from autov_cli.jobs.work import Result, run_image
+from autov_cli.jobs.work import Result, run_images
 from autov_cli.types import Example, Outcome, Worker
 
 __all__ = ["Job", "Listener", "Row", "Summary", "read_rows", "read_run", "run_job"]
@@ -95,26 +94,8 @@ def _run(
         from autov_cli.jobs.ray import run_on_ray
 
         run_on_ray(groups, make_worker, job.gpu, record)
-        return
-    worker, stop = make_worker(), threading.Event()
-
-    def run_group(group: list[Example]) -> None:
-        # Lanes record for themselves, so that no finished row waits on a slower image.
-        try:
-            for result in () if stop.is_set() else run_image(worker, group):
-                record(result)
-                if stop.is_set():
-                    return
-        except BaseException:
-            stop.set()
-            raise
-
-    lanes = ordered_map(run_group, groups, worker.lanes, worker.start_lane, stop)
-    try:
-        for _ in lanes:
-            pass
-    finally:
-        lanes.close()  # waits for the lanes while the folder is still locked
+    else:
+        run_images(make_worker(), groups, record)
 
 
 class _Recorder:

@@ -1,12 +1,15 @@
-"""Run the questions of one image. Every engine calls this."""
+"""Run the questions of images on a worker. Every engine calls this."""
 
 import json
+import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 
 from autov_cli.errors import AutoVError, FatalError
 from autov_cli.jobs.fingerprints import stamp
+from autov_cli.jobs.lanes import ordered_map
 from autov_cli.types import Example, Outcome, Worker
 
 MAX_ERROR_LENGTH = 500
@@ -22,7 +25,31 @@ class Result:
     image_stamp: str = ""
 
 
-def run_image(worker: Worker, examples: Sequence[Example]) -> Iterator[Result]:
+def run_images(
+    worker: Worker, groups: Iterable[Sequence[Example]], record: Callable[[Result], None]
+) -> None:
+    """Run each group, the questions of one image. A stop waits for the running questions alone."""
+    stop = threading.Event()
+
+    def run_group(group: Sequence[Example]) -> None:
+        if stop.is_set():
+            return
+        try:
+            # Lanes record for themselves, so that no finished row waits on a slower image.
+            for result in _run_image(worker, group):
+                record(result)
+                if stop.is_set():
+                    return
+        except BaseException:
+            stop.set()
+            raise
+
+    with closing(ordered_map(run_group, groups, worker.lanes, worker.start_lane, stop)) as lanes:
+        for _ in lanes:
+            pass
+
+
+def _run_image(worker: Worker, examples: Sequence[Example]) -> Iterator[Result]:
     """Yield a result for each example, as it finishes. Only a FatalError is raised."""
     start = time.perf_counter()  # the first question pays for reading the image
     try:

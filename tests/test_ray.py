@@ -1,0 +1,96 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import fake_worker
+import pytest
+from fake_worker import Collector, FakeWorker, contents, make_examples, make_job
+
+from autov_cli.errors import FatalError, InputError
+from autov_cli.jobs.ray import plan_workers
+from autov_cli.jobs.run import Summary, run_job
+
+pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
+two_cores = pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+
+
+@pytest.fixture(autouse=True)
+def environment(monkeypatch, tmp_path):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setenv("AUTOV_RAY_WORKERS", "2")
+    monkeypatch.setenv("HOME", str(tmp_path))  # Ray keeps a file there
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+
+
+@two_cores
+def test_a_killed_worker_loses_nothing(tmp_path, capsys):
+    examples = make_examples(tmp_path / "images", images=12)
+    examples[5] = replace(examples[5], question="die once")
+    examples[6] = replace(examples[6], question="raise")
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    job = make_job(tmp_path / "ray", engine="ray")
+    assert run_job(examples, FakeWorker, job, Collector()) == Summary(24, done=23, failed=1)
+    assert (tmp_path / "images" / "died").exists()
+    assert capsys.readouterr().out == ""
+    assert signal.getsignal(signal.SIGTERM) == on_sigterm
+    run_job(examples, FakeWorker, make_job(tmp_path / "local"), Collector())
+    assert contents(tmp_path / "ray") == contents(tmp_path / "local")
+    assert run_job(examples, FakeWorker, replace(job, engine="local"), Collector()).kept == 23
+
+
+@two_cores
+def test_a_local_ray_stays_on_loopback_and_stops_quietly(tmp_path):
+    psutil = pytest.importorskip("psutil")
+    command = [sys.executable, fake_worker.__file__, tmp_path, tmp_path / "out", "ray", "0.1"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+        job.stdout.readline()
+        family = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
+        hosts, scripts = set(), set()
+        for process in family:
+            try:
+                hosts |= {connection.laddr.ip for connection in process.net_connections()}
+                scripts |= {Path(word).name for word in process.cmdline()[:3]}
+            except psutil.NoSuchProcess:
+                continue
+        job.terminate()
+        stderr = job.communicate()[1].decode()
+    # Ray logs a line or two as it starts, whatever it is told.
+    assert all("log level" in line or "token" in line for line in stderr.splitlines()), stderr
+    assert job.returncode == 128 + signal.SIGTERM
+    assert hosts and hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert "dashboard.py" not in scripts  # the process that asks cloud metadata addresses
+    assert 0 < len(contents(tmp_path / "out")) < 400
+
+
+@pytest.mark.parametrize(
+    ("nodes", "gpu", "wanted", "plan"),
+    [
+        ([{"CPU": 2}], False, None, (1, 2)),
+        ([{"CPU": 2}], False, 2, (2, 1)),
+        ([{"CPU": 16}, {"CPU": 6}, {}], False, None, (5, 4)),
+        ([{"CPU": 16}], False, 2, (2, 8)),
+        ([{"CPU": 64, "GPU": 8}, {"CPU": 1}], True, None, (8, 4)),
+        ([{"CPU": 1, "GPU": 2}], True, None, (2, 0)),
+    ],
+)
+def test_workers_fit_the_cluster(nodes, gpu, wanted, plan):
+    assert plan_workers(nodes, gpu, wanted) == plan
+
+
+@pytest.mark.parametrize(("gpu", "wanted"), [(True, None), (False, 3)])
+def test_absent_resources_are_refused(gpu, wanted):
+    with pytest.raises(FatalError, match="the job needs"):
+        plan_workers([{"CPU": 2}], gpu, wanted)
+
+
+def test_a_dead_address_is_refused(tmp_path, monkeypatch):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))  # held, and not listening
+        monkeypatch.setenv("RAY_ADDRESS", f"127.0.0.1:{reserved.getsockname()[1]}")
+        with pytest.raises(InputError, match="No Ray answers"):
+            run_job(make_examples(tmp_path), FakeWorker, make_job(None, engine="ray"), Collector())
