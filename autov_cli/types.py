@@ -5,6 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+ORIGINAL = "original"
+"""The name of the candidate that is the plain image."""
+
+MAX_NEW_TOKENS = 256
+"""Where an answer is cut, by default."""
+
 Detail = Literal["low", "medium", "high"]
 """How many image tokens the main image gets: one tile, a few, or the model's own tiling."""
 

@@ -8,15 +8,11 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
+from autov_cli.cli.output import printable
 from autov_cli.jobs.job import Row, Summary
 
 LINE_SECONDS = 30.0  # between progress lines, where there is no terminal
 SHOWN_FAILURES = 20
-
-
-def printable(text: str) -> str:
-    """Escape what a terminal would obey, or could not show."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 class Progress:

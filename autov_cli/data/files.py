@@ -12,8 +12,8 @@ TEMP_PREFIX = ".autov-tmp-"
 
 
 def home() -> Path:
-    """The folder for autov's own downloads and caches."""
-    return Path(os.environ.get("AUTOV_HOME") or platformdirs.user_cache_dir("autov")).expanduser()
+    """The folder for autov's zoo entries, rankers and downloads."""
+    return Path(os.environ.get("AUTOV_HOME") or platformdirs.user_data_dir("autov")).expanduser()
 
 
 @contextmanager

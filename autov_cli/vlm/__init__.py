@@ -8,6 +8,7 @@ from autov_cli.errors import InputError
 
 if TYPE_CHECKING:
     from autov_cli.vlm.adapter import Adapter
+    from autov_cli.vlm.hardware import Hardware
 
 # A checkpoint's `model_type` -> its adapter. Import strings keep torch out of start-up.
 FAMILIES = {
@@ -15,10 +16,9 @@ FAMILIES = {
 }
 
 
-def load_adapter(folder: Path, device: str = "auto", exact: bool = False) -> "Adapter":
+def load_adapter(folder: Path, hardware: "Hardware", exact: bool = False) -> "Adapter":
     """Open the checkpoint in `folder`. Weights are read when they are first needed."""
     from autov_cli.vlm.checkpoint import Checkpoint
-    from autov_cli.vlm.hardware import Hardware
 
     checkpoint = Checkpoint(folder)
     family = checkpoint.config.get("model_type")
@@ -26,7 +26,5 @@ def load_adapter(folder: Path, device: str = "auto", exact: bool = False) -> "Ad
         raise InputError(
             f"The model in {folder} is of type {family!r}; use one of {', '.join(FAMILIES)}."
         )
-    adapter: Adapter = pkgutil.resolve_name(FAMILIES[family])(
-        checkpoint, Hardware.choose(device), exact
-    )
+    adapter: Adapter = pkgutil.resolve_name(FAMILIES[family])(checkpoint, hardware, exact)
     return adapter

@@ -5,7 +5,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,11 +15,14 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from autov_cli.errors import InputError
+from autov_cli.lazy import lazy
 from autov_cli.types import Box, Detail, Reply
 from autov_cli.vlm import stock
 from autov_cli.vlm.checkpoint import Checkpoint
 from autov_cli.vlm.decoder import Decoder, Segment
 from autov_cli.vlm.hardware import Hardware
+
+_RANKED_TOKENS = 256  # of a question; bounds the size of stored features
 
 
 @dataclass(eq=False)
@@ -71,7 +73,9 @@ class Adapter(ABC):
         text = self._as_plain_text(text)
         pending = iter(views)
         pieces = [
-            self._embed_view(next(pending)) if token == self.image_token else self.decoder.embed([token])
+            self._embed_view(next(pending))
+            if token == self.image_token
+            else self.decoder.embed([token])
             for token in self.tokenizer.encode(self.template(len(views), text)).ids
         ]
         embeddings = torch.cat(pieces)
@@ -84,22 +88,26 @@ class Adapter(ABC):
         first.opening = first.opening or Segment.after(None, embeddings[:split])
         return Prompt(views, text, embeddings, Segment.after(first.opening, embeddings[split:]))
 
-    def attention(self, view: View, text: str, layers: Sequence[int]) -> NDArray[np.float32]:
-        """(layers, heads, rows, columns): the last prompt token's attention over `view.grid`."""
-        ending = self.prompt([view], text).ending
-        self.decoder.advance([ending], max(layers) + 1)
-        places = self._image_start + np.flatnonzero(np.equal(view.ids, self.image_token))
-        weights = torch.stack([ending.attention(layer) for layer in layers])
-        return weights.cpu().numpy()[..., places[view.grid]]
+    @property
+    def attention_layers(self) -> range:
+        """The layers whose attention finds an answer's place. Earlier ones are near chance."""
+        return range(int(0.65 * self.decoder.depth), round(0.885 * self.decoder.depth))
 
-    def features(self, views: Sequence[View], question: str) -> tuple[Tensor, Tensor]:
-        """The first layer's states over [overview; question]: (views, M, D) and (views, L, D)."""
+    def attention(self, view: View, text: str) -> NDArray[np.float32]:
+        """The last prompt token's attention over `view.grid`, as a mean over layers and heads."""
+        ending, layers = self.prompt([view], text).ending, self.attention_layers
+        self.decoder.advance([ending], layers.stop)
+        places = self._image_start + np.flatnonzero(np.equal(view.ids, self.image_token))
+        weights = torch.stack([ending.attention(layer) for layer in layers]).mean((0, 1))
+        return weights.cpu().numpy()[places[view.grid]]
+
+    def features(self, views: Sequence[View], question: str) -> list[tuple[Tensor, Tensor]]:
+        """The first layer's states over [overview; question], split again into (M, D), (L, D)."""
         ids = self.tokenizer.encode(self._as_plain_text(question), add_special_tokens=False).ids
-        words = self.decoder.embed(ids)
+        words = self.decoder.embed(ids[:_RANKED_TOKENS])
         segments = [Segment.after(None, torch.cat([view.overview, words])) for view in views]
         self.decoder.advance(segments, 1)
-        states = torch.stack([segment.hidden for segment in segments])
-        return states[:, : -len(ids)], states[:, -len(ids) :]
+        return [(each.hidden[: -len(words)], each.hidden[-len(words) :]) for each in segments]
 
     def losses(self, prompts: Sequence[Prompt], answer: str) -> list[float]:
         """The mean cross-entropy of `answer`'s tokens after each prompt of one text."""
@@ -130,7 +138,7 @@ class Adapter(ABC):
             for reply in steps
         ]
 
-    @cached_property
+    @lazy
     def stock_model(self) -> Any:
         """transformers' own model: whole with `exact`, otherwise only its tower and projector."""
         return stock.load_model(self.checkpoint.folder, self.hardware, with_decoder=self.exact)
@@ -143,7 +151,9 @@ class Adapter(ABC):
             self.decoder.advance(list(live.values()))
             last = torch.stack([segment.hidden[-1] for segment in live.values()])
             chances, tokens = self.decoder.log_probabilities(last).max(-1)
-            for index, token, chance in zip(list(live), tokens.tolist(), chances.tolist(), strict=True):
+            for index, token, chance in zip(
+                list(live), tokens.tolist(), chances.tolist(), strict=True
+            ):
                 replies[index].append((token, chance))
                 if token in self._stop_tokens or len(replies[index]) == limit:
                     del live[index]
@@ -167,17 +177,19 @@ class Adapter(ABC):
         """Split anything that looks like a control token with a zero-width space."""
         return self._control_tokens.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
-    @cached_property
+    @lazy
     def _control_tokens(self) -> re.Pattern[str]:
         added = self.tokenizer.get_added_tokens_decoder().values()
         return re.compile("|".join(re.escape(token.content) for token in added if token.special))
 
-    @cached_property
+    @lazy
     def _image_start(self) -> int:
         return int(self.tokenizer.encode(self.template(1, "")).ids.index(self.image_token))
 
-    @cached_property
+    @lazy
     def _stop_tokens(self) -> set[int]:
         config = self.checkpoint.config
-        settings = config.get("text_config", {}) | self.checkpoint.settings("generation_config.json")
+        settings = config.get("text_config", {}) | self.checkpoint.settings(
+            "generation_config.json"
+        )
         return set(np.atleast_1d(settings.get("eos_token_id", config.get("eos_token_id"))).tolist())

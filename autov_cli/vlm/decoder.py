@@ -8,13 +8,13 @@ go on later, attention can be read afterwards, and a layer is loaded only if a p
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from autov_cli.errors import InputError
+from autov_cli.lazy import lazy
 from autov_cli.vlm.checkpoint import Checkpoint
 from autov_cli.vlm.hardware import Hardware
 from autov_cli.vlm.kernels import Linear, causal_attention
@@ -120,7 +120,9 @@ class Decoder:
             heads = heads.view(len(hidden), -1, self._head_width)
             groups = (heads.shape[1] - self._heads) // 2
             turning = heads[:, :-groups]  # queries and keys
-            turning.copy_(torch.addcmul(turning * cos, turning.roll(self._head_width // 2, -1), sin))
+            turning.copy_(
+                torch.addcmul(turning * cos, turning.roll(self._head_width // 2, -1), sin)
+            )
             mixed = [
                 self._attend(segment, *rows.split([self._heads, groups, groups], 1))  # type: ignore[no-untyped-call]
                 for segment, rows in zip(segments, heads.split(lengths), strict=True)  # type: ignore[no-untyped-call]
@@ -136,7 +138,9 @@ class Decoder:
     @staticmethod
     def _attend(segment: Segment, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         index, parent = segment.depth, segment.parent
-        past_keys, past_values = ([parent.keys[index]], [parent.values[index]]) if parent else ([], [])
+        past_keys, past_values = (
+            ([parent.keys[index]], [parent.values[index]]) if parent else ([], [])
+        )
         segment.keys.append(torch.cat([*past_keys, keys.transpose(0, 1)], 1))
         segment.values.append(torch.cat([*past_values, values.transpose(0, 1)], 1))
         segment.last_queries.append(queries[-1].clone())
@@ -166,10 +170,12 @@ class Decoder:
             *(self._linear(f"{prefix}mlp.{part}_proj") for part in ("gate", "up", "down")),
         )
 
-    @cached_property
+    @lazy
     def _output(self) -> tuple[Tensor, Linear]:
         # A model that ties its output to its embeddings stores them once.
-        head = self._checkpoint.name_ending("lm_head.weight") or f"{self._prefix}embed_tokens.weight"
+        head = (
+            self._checkpoint.name_ending("lm_head.weight") or f"{self._prefix}embed_tokens.weight"
+        )
         return self._norm_weight(f"{self._prefix}norm"), self._linear(head.removesuffix(".weight"))
 
     def _norm_weight(self, name: str) -> Tensor:

@@ -104,7 +104,9 @@ class _Graph:
 
     def _norm(self, x: Any, name: str) -> Any:
         x = ops.mvn(x, np.array([2]), True, self._epsilon, "inside_sqrt")
-        return ops.add(ops.multiply(x, self._vector(f"{name}.weight")), self._vector(f"{name}.bias"))
+        return ops.add(
+            ops.multiply(x, self._vector(f"{name}.weight")), self._vector(f"{name}.bias")
+        )
 
     def _vector(self, name: str) -> Any:
         values = self._checkpoint[name].float()

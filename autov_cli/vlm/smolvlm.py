@@ -6,7 +6,6 @@ import transformers.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ import torch.nn.functional as F
 from PIL.Image import Image
 from torch import Tensor
 
+from autov_cli.lazy import lazy
 from autov_cli.types import Detail
 from autov_cli.vlm.adapter import Adapter, View
 from autov_cli.vlm.checkpoint import Checkpoint
@@ -66,10 +66,16 @@ class SmolVLM(Adapter):
         """tokens: (tiles, cells², D), the overview last."""
         per_tile = "<image>" * tokens.shape[1]
         lines = [
-            "".join(f"{_BORDER}<row_{row + 1}_col_{column + 1}>{per_tile}" for column in range(columns))
+            "".join(
+                f"{_BORDER}<row_{row + 1}_col_{column + 1}>{per_tile}" for column in range(columns)
+            )
             for row in range(rows)
         ]
-        text = "\n".join([*lines, ""]) + "\n" * bool(lines) + f"{_BORDER}<global-img>{per_tile}{_BORDER}"
+        text = (
+            "\n".join([*lines, ""])
+            + "\n" * bool(lines)
+            + f"{_BORDER}<global-img>{per_tile}{_BORDER}"
+        )
         rows, columns, cells = rows or 1, columns or 1, math.isqrt(tokens.shape[1])
         grid = np.arange(rows * columns * cells**2).reshape(rows, columns, cells, cells)
         return View(
@@ -79,7 +85,7 @@ class SmolVLM(Adapter):
             grid=grid.transpose(0, 2, 1, 3).reshape(rows * cells, columns * cells),
         )
 
-    @cached_property
+    @lazy
     def _tower(self) -> Callable[[Tensor], Tensor]:
         if self.hardware.on_cpu and not self.exact:
             from autov_cli.vlm.siglip import CompiledTower

@@ -1,0 +1,3 @@
+from autov_cli.cli import main
+
+main()

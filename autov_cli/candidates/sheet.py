@@ -1,0 +1,43 @@
+"""A labelled contact sheet of candidates."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from autov_cli.candidates.subject import Candidate
+
+_CELL, _GAP, _LINE, _COLUMNS = 400, 14, 28, 4
+_PAPER, _INK, _WINNER = (243, 244, 246), (17, 24, 39), (21, 128, 61)
+
+
+def contact_sheet(
+    candidates: Sequence[Candidate],
+    scores: Mapping[str, float] | None = None,
+    best: str | None = None,
+) -> Image.Image:
+    subject = candidates[0].subject
+    columns = min(_COLUMNS, len(candidates))
+    shape = min(1.5, max(0.5, subject.image.height / subject.image.width))
+    cell = (_CELL, round(_CELL * shape))
+    step = (cell[0] + _GAP, cell[1] + _LINE + _GAP)
+    top = _LINE + 2 * _GAP
+    size = (_GAP + columns * step[0], top + math.ceil(len(candidates) / columns) * step[1])
+    sheet = Image.new("RGB", size, _PAPER)
+    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(20)
+    pen.text((_GAP, _GAP), textwrap.shorten(subject.question, 38 * columns), _INK, font)
+    for index, candidate in enumerate(candidates):
+        x, y = _GAP + index % columns * step[0], top + index // columns * step[1]
+        label = candidate.name + (f"  {scores[candidate.name]:+.2f}" if scores else "")
+        won = candidate.name == best
+        pen.text((x, y), label + "  best" * won, _WINNER if won else _INK, font)
+        picture = _fitted(candidate.image, cell)
+        sheet.paste(ImageOps.expand(picture, 4 * won, _WINNER), (x - 4 * won, y + _LINE - 4 * won))
+    return sheet
+
+
+def _fitted(image: Image.Image, cell: tuple[int, int]) -> Image.Image:
+    scale = min(cell[0] / image.width, cell[1] / image.height)
+    width, height = (max(1, round(side * scale)) for side in image.size)
+    return image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=2)

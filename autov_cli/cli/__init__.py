@@ -1,0 +1,42 @@
+"""The command line. Commands import what is slow inside their bodies, so `--help` is quick."""
+
+import logging
+import os
+import signal
+import sys
+from types import FrameType
+from typing import NoReturn
+
+from autov_cli.cli.app import app
+from autov_cli.cli.output import say
+from autov_cli.errors import AutoVError
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    logger = logging.getLogger("autov_cli")
+    logger.addHandler(_Notices())
+    logger.setLevel(logging.INFO)
+    try:
+        app(prog_name="autov")
+    except AutoVError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_code)
+    except OSError as error:
+        place = f" at {error.filename}" if error.filename else ""
+        say(f"Error: {error.strerror or error}{place}; fix that and run the same command again.")
+        sys.exit(1)
+    sys.exit(0)
+
+
+def _stop(number: int, frame: FrameType | None) -> NoReturn:
+    """The first signal lets the running questions finish; a second one leaves at once."""
+    for each in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(each, lambda again, _: os._exit(128 + again))
+    sys.exit(128 + number)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())

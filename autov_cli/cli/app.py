@@ -1,0 +1,38 @@
+"""The table of commands."""
+
+from typing import Annotated
+
+import typer
+
+from autov_cli import __version__
+from autov_cli.cli.ask import ask
+from autov_cli.cli.candidates import candidates
+from autov_cli.cli.label import label
+from autov_cli.cli.output import show
+from autov_cli.cli.rank import rank
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (ask, rank, candidates, label):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        show(f"autov {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Point a vision-language model at what matters, then answer.
+
+    Example: autov ask img.jpg "what is unusual?"
+    """

@@ -1,0 +1,39 @@
+"""Labels for training: the gold answer's loss under each candidate, and the ranker's features."""
+
+from collections import Counter
+
+import torch
+
+from autov_cli import metrics
+from autov_cli.errors import InputError
+from autov_cli.pipeline.engine import Sitting
+from autov_cli.pipeline.wording import with_instruction
+from autov_cli.ranker import features
+from autov_cli.types import Example, Outcome
+
+_GRADED_REPLY_TOKENS = 32
+
+
+@torch.inference_mode()
+def label_step(sitting: Sitting, example: Example, grade: bool) -> Outcome:
+    """With `grade`, each candidate also answers, and its reply is scored."""
+    gold, scene, pool = example.gold, sitting.scene, sitting.plan.pool
+    adapter = scene.adapter
+    if not gold or not gold.answers:
+        raise InputError("The row has no answer to label with; add an `answers` field.")
+    candidates = scene.candidates(example.prompt, pool)
+    shown = scene.encode(candidates)
+    stored = features.to_bytes(dict(zip(pool, scene.features(candidates, shown), strict=True)))
+    # The features are complete before the gold answer is read.
+    text = with_instruction(example.prompt, adapter.brief) if sitting.plan.brief else example.prompt
+    prompts = [adapter.prompt(views, text) for views in shown]
+    columns = {"losses": adapter.losses(prompts, Counter(gold.answers).most_common(1)[0][0])}
+    if grade:
+        replies = adapter.generate(prompts, _GRADED_REPLY_TOKENS)
+        columns["grades"] = [metrics.score(each.text, gold, example.choices) for each in replies]
+        columns["confidences"] = [each.confidence or 0.0 for each in replies]
+    fields = {
+        column: {name: round(value, 5) for name, value in zip(pool, values, strict=True)}
+        for column, values in columns.items()
+    }
+    return Outcome(fields, {features.FILE: stored})

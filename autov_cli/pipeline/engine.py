@@ -1,0 +1,146 @@
+"""One question's way through the loaded models: candidates, ranking, answer."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from PIL.Image import Image
+
+from autov_cli.candidates.subject import Candidate
+from autov_cli.errors import AutoVError
+from autov_cli.lazy import lazy
+from autov_cli.pipeline.plan import Lineup, Plan
+from autov_cli.pipeline.results import Answer, Ranking
+from autov_cli.pipeline.scene import Scene
+from autov_cli.pipeline.wording import is_about_whole_picture, with_instruction
+from autov_cli.ranker.card import HEAD
+from autov_cli.ranker.features import Batch
+from autov_cli.ranker.runtime import Head
+from autov_cli.types import ORIGINAL, Reply
+from autov_cli.vlm import load_adapter
+from autov_cli.vlm.adapter import Adapter, View
+from autov_cli.vlm.endpoint import Endpoint
+from autov_cli.vlm.hardware import Hardware
+
+# A question that moves the model's attention less than this points at nothing in particular.
+_MIN_DIVERGENCE = 0.35
+
+
+class Engine:
+    """Holds what is loaded. Each part loads when a question first needs it."""
+
+    def __init__(self, lineup: Lineup) -> None:
+        self.lineup = lineup
+        self.hardware = Hardware.choose(lineup.device)
+
+    @lazy
+    def model(self) -> Adapter:
+        return load_adapter(self.lineup.model.fetch(), self.hardware, self.lineup.exact)
+
+    @lazy
+    def backbone(self) -> Adapter:
+        """A transferred ranker's own model."""
+        return load_adapter(self.lineup.ranker.backbone().fetch(), self.hardware, self.lineup.exact)
+
+    @lazy
+    def head(self) -> Head:
+        return Head(self.lineup.ranker.folder / HEAD, self.hardware.device)
+
+    @lazy
+    def endpoint(self) -> Endpoint:
+        return Endpoint(str(self.lineup.endpoint), str(self.lineup.model_name))
+
+
+@dataclass
+class _Choice:
+    winner: Candidate
+    scores: dict[str, float] = field(default_factory=dict)
+    shown: dict[Candidate, tuple[View, ...]] = field(default_factory=dict)
+
+
+class Sitting:
+    """The questions about one image."""
+
+    def __init__(self, engine: Engine, image: Image, plan: Plan) -> None:
+        self._engine, self.plan, self.image = engine, plan, image
+
+    @lazy
+    def scene(self) -> Scene:
+        """Where the candidates are located and ranked."""
+        adapter = self._engine.backbone if self.plan.transferred else self._engine.model
+        return Scene(adapter, self.image, self.plan.detail)
+
+    @lazy
+    def _answering(self) -> Scene:
+        if not self.plan.transferred:
+            return self.scene
+        return Scene(self._engine.model, self.image, self.plan.answer_detail)
+
+    @torch.inference_mode()
+    def candidates(self, question: str) -> list[Candidate]:
+        candidates = self.scene.candidates(question, self.plan.pool)
+        for each in candidates:
+            each.image  # noqa: B018 - drawn here, on the lane, not when the caller looks
+        return candidates
+
+    @torch.inference_mode()
+    def rank(self, question: str) -> Ranking:
+        choice = self._choose(question, needs_scores=True)
+        return Ranking(choice.winner.name, choice.scores, choice.winner.images)
+
+    @torch.inference_mode()
+    def ask(self, question: str) -> Answer:
+        choice, plan = self._choose(question, needs_scores=False), self.plan
+        encoded = {view for views in choice.shown.values() for view in views}
+        if self._engine.lineup.endpoint:
+            text = with_instruction(question, Adapter.brief) if plan.brief else question
+            reply = self._engine.endpoint.generate(choice.winner.images, text, plan.max_new_tokens)
+        else:
+            reused = None if plan.transferred else choice.shown.get(choice.winner)
+            views = reused or self._answering.encode([choice.winner])[0]
+            encoded.update(views)
+            reply = self._generate(views, question)
+        if choice.winner.subject.has_attention:
+            encoded.add(self.scene.view)
+        return Answer(
+            best=choice.winner.name,
+            scores=choice.scores,
+            images=choice.winner.images,
+            answer=reply.text,
+            truncated=reply.truncated,
+            confidence=reply.confidence,
+            detail=plan.answer_detail,
+            image_tokens=sum(len(view.tokens) for view in encoded),
+            usage=reply.usage,
+        )
+
+    def _generate(self, views: Sequence[View], question: str) -> Reply:
+        adapter = self._answering.adapter
+        text = with_instruction(question, adapter.brief) if self.plan.brief else question
+        return adapter.generate([adapter.prompt(views, text)], self.plan.max_new_tokens)[0]
+
+    def _choose(self, question: str, needs_scores: bool) -> _Choice:
+        candidates = self.scene.candidates(question, self.plan.pool)
+        if len(candidates) == 1:
+            return _Choice(candidates[0])
+        original = next((each for each in candidates if each.name == ORIGINAL), None)
+        settled = original if original and _wants_whole_picture(candidates) else None
+        if settled and not needs_scores:
+            return _Choice(settled)
+        shown, card = self.scene.encode(candidates), self._engine.lineup.ranker.card
+        kinds = [card.kind(each.name) for each in candidates]
+        values = self._engine.head(Batch.of(self.scene.features(candidates, shown), kinds))
+        if not all(map(math.isfinite, values)):
+            raise AutoVError("The ranker gave a score that is not finite; try --exact.")
+        scores = dict(zip(self.plan.pool, values, strict=True))
+        winner = settled or candidates[self.plan.pool.index(card.winner(scores))]
+        return _Choice(winner, scores, dict(zip(candidates, shown, strict=True)))
+
+
+def _wants_whole_picture(candidates: Sequence[Candidate]) -> bool:
+    subject = candidates[0].subject
+    if is_about_whole_picture(subject.question):
+        return True
+    attends = any(each.maker.attends for each in candidates)
+    return attends and subject.attention.divergence < _MIN_DIVERGENCE

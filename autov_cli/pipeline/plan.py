@@ -1,0 +1,133 @@
+"""Which models, ranker, detail and pool serve a request. Settling this loads no weights."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast, get_args
+
+from autov_cli.candidates import default_pool, find_maker, parse_pool
+from autov_cli.errors import InputError
+from autov_cli.lazy import lazy
+from autov_cli.types import MAX_NEW_TOKENS, ORIGINAL, Detail
+from autov_cli.zoo import DEFAULT_MODEL
+from autov_cli.zoo.models import Model, find_model
+from autov_cli.zoo.rankers import Ranker, find_ranker
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Plan:
+    pool: tuple[str, ...]
+    detail: Detail  # at which the candidates are located, and ranked
+    answer_detail: Detail
+    transferred: bool = False  # another model than the answering one locates and ranks
+    brief: bool = False
+    max_new_tokens: int = MAX_NEW_TOKENS
+
+
+@dataclass
+class Lineup:
+    """The models and the ranker that the user named, looked up on first use."""
+
+    model_name: str | Path = DEFAULT_MODEL
+    ranker_name: str | Path | None = None
+    device: str = "auto"
+    exact: bool = False
+    transfer: bool = False
+    endpoint: str | None = None
+
+    @lazy
+    def model(self) -> Model:
+        return find_model(self.model_name)
+
+    @lazy
+    def ranker(self) -> Ranker:
+        entry = None if self.endpoint else self.model.entry
+        default = entry.name if entry else DEFAULT_MODEL
+        ranker = find_ranker(self.ranker_name or default)
+        chosen = self.ranker_name not in (None, default)
+        if chosen and not (self.transfer or self.endpoint or ranker.is_native_to(self.model)):
+            raise InputError(
+                f"The ranker {ranker.name} was trained on {ranker.card.backbone}, not on "
+                f"{self.model.source}; use that --model, or add --transfer to rank with one "
+                "and answer with the other."
+            )
+        return ranker
+
+    def backbone(self, plan: Plan) -> Model:
+        """The model that locates and ranks."""
+        return self.ranker.backbone() if plan.transferred else self.model
+
+    def plan_drawing(self, detail: str, pool: str | Iterable[str] | None) -> Plan:
+        """For making candidates on the model itself, with no ranker."""
+        level = _level(detail)
+        return Plan(default_pool(level) if pool is None else parse_pool(pool), level, level)
+
+    def plan(
+        self,
+        detail: str,
+        pool: str | Iterable[str] | None = None,
+        candidate: str | None = None,
+        brief: bool = False,
+        max_new_tokens: int = MAX_NEW_TOKENS,
+    ) -> Plan:
+        """For ranking, and perhaps answering."""
+        if max_new_tokens < 1:
+            raise InputError("--max-new-tokens must be 1 or more.")
+        if candidate is not None and (pool is not None or len(parse_pool(candidate)) > 1):
+            raise InputError("--candidate forces one candidate; for a choice, give --pool alone.")
+        given = candidate if pool is None else pool
+        names = None if given is None else parse_pool(given)
+        ranks = names is None or len(names) > 1
+        transferred = bool(self.endpoint) or (ranks and not self.ranker.is_native_to(self.model))
+        # A model that did not train the ranker must never see less than it would without autov.
+        auto = "high" if transferred else "medium"
+        answer_level = _level(auto if detail.lower() == "auto" else detail)
+        level: Detail = "medium" if transferred and answer_level == "high" else answer_level
+        names = names or self._ranked_pool(level, transferred)
+        if ranks:
+            self._check_pool(names, transferred)
+        return Plan(names, level, answer_level, transferred, brief, max_new_tokens)
+
+    def settings(self, plan: Plan, ranks: bool, answers: bool) -> dict[str, Any]:
+        """What decides a row's result, for a job to record and compare."""
+        settings: dict[str, Any] = {"detail": plan.detail, "pool": plan.pool, "exact": self.exact}
+        if ranks and (len(plan.pool) > 1 or plan.transferred):
+            settings |= {"ranker_revision": self.ranker.card.revision}
+        if self.endpoint:
+            from autov_cli.vlm.endpoint import Endpoint
+
+            url = Endpoint(self.endpoint, str(self.model_name)).public_url
+            settings |= {"model": self.model_name, "endpoint": url}
+        else:
+            model = self.model if answers else self.backbone(plan)
+            settings |= {"model": model.source, "model_revision": model.revision}
+        if answers:
+            settings |= {"brief": plan.brief, "max_new_tokens": plan.max_new_tokens}
+            settings |= {"answer_detail": plan.answer_detail}
+        return settings
+
+    def _ranked_pool(self, level: Detail, transferred: bool) -> tuple[str, ...]:
+        card = self.ranker.card
+        names = card.pools.get(level, card.candidates)
+        if transferred or (level != "low" and level not in card.pools):
+            names = [ORIGINAL, *(name for name in parse_pool(names) if find_maker(name).beside)]
+        return parse_pool(names)
+
+    def _check_pool(self, names: tuple[str, ...], transferred: bool) -> None:
+        replacing = (n for n in names if transferred and n != ORIGINAL and not find_maker(n).beside)
+        if name := next(replacing, None):
+            raise InputError(
+                f"A transferred ranker picks only among candidates that keep the plain image, "
+                f"and {name} replaces it; take it out of --pool, or train a native ranker."
+            )
+        if unseen := [name for name in names if not self.ranker.card.kind(name)]:
+            _log.warning(f"The ranker {self.ranker.name} was not trained on {', '.join(unseen)}.")
+
+
+def _level(detail: str) -> Detail:
+    if detail.lower() not in get_args(Detail):
+        raise InputError(f"There is no detail {detail!r} here; choose low, medium or high.")
+    return cast(Detail, detail.lower())

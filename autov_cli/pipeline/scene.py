@@ -1,0 +1,95 @@
+"""One image before one model. Its tokens and generic attention serve all of its questions."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from PIL.Image import Image
+
+from autov_cli.candidates import find_maker
+from autov_cli.candidates.draw import shrink
+from autov_cli.candidates.relevance import Map
+from autov_cli.candidates.subject import Attention, Candidate, Subject
+from autov_cli.lazy import lazy
+from autov_cli.pipeline.wording import without_instruction
+from autov_cli.ranker.features import CUES, Features
+from autov_cli.types import ORIGINAL, Detail
+from autov_cli.vlm.adapter import Adapter, View
+
+_GENERIC = "Write a general description of the image."
+_LOW_DETAIL_CANVAS = 1024  # marks for one tile are drawn at this size, not on 12 megapixels
+
+
+class Scene:
+    def __init__(self, adapter: Adapter, image: Image, detail: Detail) -> None:
+        self.adapter, self.image, self.detail = adapter, image, detail
+
+    @lazy
+    def view(self) -> View:
+        return self.adapter.encode([self.image], self.detail)[0]
+
+    def candidates(self, question: str, pool: Sequence[str]) -> list[Candidate]:
+        question = without_instruction(question)
+
+        def attend() -> Attention:
+            return Attention(self._attention(question), self._generic, self.view.extent)
+
+        subject = Subject(self.image, question, attend, str(self.adapter.hardware.device))
+        return [Candidate(name, find_maker(name), subject) for name in pool]
+
+    def encode(self, candidates: Sequence[Candidate]) -> list[tuple[View, ...]]:
+        """What the model is shown for each candidate. The last view is the one that is its own."""
+        drawn = [each for each in candidates if each.name != ORIGINAL]
+        batches: dict[Detail, list[Candidate]] = {}
+        for each in drawn:
+            batches.setdefault("low" if each.maker.beside else self.detail, []).append(each)
+        own: dict[Candidate, View] = {}
+        for detail, batch in batches.items():
+            views = self.adapter.encode([self._drawing(each) for each in batch], detail)
+            own.update(zip(batch, views, strict=True))
+        return [
+            (self.view, own[each]) if each.maker.beside else (own.get(each) or self.view,)
+            for each in candidates
+        ]
+
+    def features(
+        self, candidates: Sequence[Candidate], shown: Sequence[tuple[View, ...]]
+    ) -> list[Features]:
+        states = self.adapter.features(
+            [views[-1] for views in shown], candidates[0].subject.question
+        )
+        attends = any(each.maker.attends for each in candidates)
+        return [
+            Features(visual, text, torch.tensor(self._cues(each, attends)))
+            for each, (visual, text) in zip(candidates, states, strict=True)
+        ]
+
+    def _cues(self, candidate: Candidate, attends: bool) -> list[float]:
+        """Facts that one tile's tokens cannot show, each scaled to about -1..1."""
+        cues = {
+            "tiled": float(len(self.view.tokens) > len(self.view.overview)),
+            "resolution": max(-1, min(2, math.log2(math.prod(self.image.size)) / 2 - 9.5)),
+        }
+        if attends:
+            subject, box = candidate.subject, candidate.box
+            cues["divergence"] = 4 * (subject.attention.divergence - 0.6)
+            cues["image_attention"] = 4 * float(subject.attention.asked.sum()) - 1
+            cues["window_share"] = 4 * (subject.relevance.share(box) - 0.6) if box else 0
+        return [cues.get(name, 0.0) for name in CUES]
+
+    def _drawing(self, candidate: Candidate) -> Image:
+        if candidate.maker.beside or self.detail != "low" or self._canvas is self.image:
+            return candidate.image
+        return candidate.maker.draw(self._canvas, candidate.subject)
+
+    @lazy
+    def _canvas(self) -> Image:
+        return shrink(self.image, _LOW_DETAIL_CANVAS)
+
+    @lazy
+    def _generic(self) -> Map:
+        return self._attention(_GENERIC)
+
+    def _attention(self, question: str) -> Map:
+        # Asked for a short answer, the model looks at the answer; otherwise at its first word.
+        return self.adapter.attention(self.view, f"{question}\n{self.adapter.brief}")

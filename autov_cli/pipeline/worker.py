@@ -1,0 +1,72 @@
+"""The pipeline as a job's worker: each command's step from a question to a row and its files."""
+
+import io
+import logging
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image
+
+from autov_cli.candidates.sheet import contact_sheet
+from autov_cli.data.images import load_image
+from autov_cli.pipeline.engine import Engine, Sitting
+from autov_cli.pipeline.plan import Lineup, Plan
+from autov_cli.pipeline.results import Ranking
+from autov_cli.types import ORIGINAL, Example, Outcome
+
+Step = Callable[[Sitting, Example], Outcome]
+_log = logging.getLogger(__name__)
+
+
+class PipelineWorker:
+    def __init__(self, lineup: Lineup, plan: Plan, step: Step, lanes: int | None) -> None:
+        self._engine, self._plan, self._step = Engine(lineup), plan, step
+        self.lanes = lanes or self._engine.hardware.lanes
+        _log.info(f"Using {self._engine.hardware}.")
+
+    def start_lane(self) -> None:
+        self._engine.hardware.start_lane()
+
+    def open(self, path: Path) -> Callable[[Example], Outcome]:
+        return partial(self._step, Sitting(self._engine, load_image(path), self._plan))
+
+
+def candidates_step(sitting: Sitting, example: Example) -> Outcome:
+    candidates = sitting.candidates(example.prompt)
+    images = [(each.name, each.image) for each in candidates]
+    boxes = {each.name: each.box and [round(edge, 4) for edge in each.box] for each in candidates}
+    return Outcome({"boxes": boxes}, _files([*images, ("sheet", contact_sheet(candidates))], False))
+
+
+def rank_step(sitting: Sitting, example: Example, with_files: bool) -> Outcome:
+    ranking = sitting.rank(example.prompt)
+    names = (ORIGINAL, ranking.best)[-len(ranking.images) :]
+    images = zip(names, ranking.images, strict=True) if with_files else ()
+    return Outcome(_ranked(ranking), _files(images, sitting.image.info.get("lossy", False)))
+
+
+def ask_step(sitting: Sitting, example: Example) -> Outcome:
+    answer = sitting.ask(example.prompt)
+    names = ("answer", "truncated", "confidence", "detail", "image_tokens", "usage")
+    return Outcome(_ranked(answer) | {name: getattr(answer, name) for name in names})
+
+
+def _ranked(ranking: Ranking) -> dict[str, Any]:
+    scores = {name: round(score, 4) for name, score in ranking.scores.items()}
+    return {"best": ranking.best, "scores": scores}
+
+
+def _files(images: Iterable[tuple[str, Image]], lossy: bool) -> dict[str, bytes]:
+    """A photo stays a JPEG: as a PNG it would take ten times the space and the time."""
+    files = {}
+    for name, image in images:
+        buffer = io.BytesIO()
+        if lossy and max(image.size) < 65_000:  # JPEG's own limit
+            image.save(buffer, "JPEG", quality=95, subsampling=0)
+            files[f"{name}.jpg"] = buffer.getvalue()
+        else:
+            image.save(buffer, "PNG", compress_level=1)
+            files[f"{name}.png"] = buffer.getvalue()
+    return files

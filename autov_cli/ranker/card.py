@@ -1,0 +1,67 @@
+"""A ranker's folder, and the card that says what it is."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from autov_cli.errors import InputError
+from autov_cli.types import ORIGINAL
+
+FORMAT = 1
+CARD, WEIGHTS, HEAD = "card.json", "head.safetensors", "head.onnx"
+
+
+@dataclass(frozen=True)
+class Card:
+    backbone: str  # the hub id or folder of the model whose features the head reads
+    backbone_revision: str
+    candidates: list[str]  # in the order of the head's `kinds`
+    pools: dict[str, list[str]]  # detail -> the candidates that were labelled at it
+    margin: float  # how far a candidate must outscore `original` to win
+    network: dict[str, Any]
+    training: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # data, licences, commands
+    checksums: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The card in `folder`, once the files that it lists have passed their checksums."""
+        try:
+            values = json.loads((folder / CARD).read_bytes())
+            if (version := values.pop("format")) != FORMAT:
+                raise InputError(
+                    f"The ranker in {folder} has format {version}, and this autov reads "
+                    f"format {FORMAT}; upgrade autov."
+                )
+            card = cls(**values)
+            damaged = [n for n in (WEIGHTS, HEAD) if sha256(folder / n) != card.checksums[n]]
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise InputError(
+                f"{folder} is not a whole ranker ({error}); give a folder that `autov train` wrote."
+            ) from error
+        if damaged:
+            raise InputError(f"{folder / damaged[0]} fails its checksum; copy or train it again.")
+        return card
+
+    def to_bytes(self) -> bytes:
+        return (json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n").encode()
+
+    def kind(self, candidate: str) -> int:
+        return self.candidates.index(candidate) + 1 if candidate in self.candidates else 0
+
+    def winner(self, scores: Mapping[str, float]) -> str:
+        """The plain image wins unless another is clearly better; among equals, the first does."""
+        return max(scores, key=lambda name: scores[name] + self.margin * (name == ORIGINAL))
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever the ranker's choices could."""
+        return hashlib.sha256(f"{self.checksums[HEAD]} {self.margin}".encode()).hexdigest()[:16]
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

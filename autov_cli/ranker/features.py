@@ -1,0 +1,66 @@
+"""What the ranker reads: the decoder's first-layer states for a candidate and a question."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+FILE = "features.safetensors"
+CUES = ("tiled", "resolution", "divergence", "image_attention", "window_share")
+_FORMAT = {"format": "1"}
+
+
+@dataclass(frozen=True)
+class Features:
+    visual: Tensor  # (M, D)
+    text: Tensor  # (L, D)
+    cues: Tensor  # (len(CUES),)
+
+
+class Batch(NamedTuple):
+    """The head's inputs for B candidates. A mask is 1 on real rows and 0 on padding."""
+
+    visual: Tensor  # (B, M, D)
+    visual_mask: Tensor  # (B, M)
+    text: Tensor  # (B, L, D)
+    text_mask: Tensor  # (B, L)
+    cues: Tensor  # (B, len(CUES))
+    kinds: Tensor  # (B,): a candidate's place in the ranker's list from 1, or 0 if it has none
+
+    @classmethod
+    def of(cls, features: Sequence[Features], kinds: Sequence[int]) -> Self:
+        device = features[0].visual.device
+        return cls(
+            *_padded([each.visual for each in features]),
+            *_padded([each.text for each in features]),
+            torch.stack([each.cues for each in features]).to(device, torch.float32),
+            torch.tensor(kinds, device=device),
+        )
+
+
+def _padded(rows: list[Tensor]) -> tuple[Tensor, Tensor]:
+    padded = pad_sequence(rows, batch_first=True)
+    mask = torch.arange(padded.shape[1]) < torch.tensor([len(each) for each in rows])[:, None]
+    return padded, mask.to(padded.device, torch.float32)
+
+
+def to_bytes(features: Mapping[str, Features]) -> bytes:
+    """One question's features by candidate name, in bf16."""
+    tensors = {
+        f"{name}.{part.name}": getattr(each, part.name).to("cpu", torch.bfloat16, copy=True)
+        for name, each in features.items()
+        for part in fields(each)
+    }
+    return safetensors.torch.save(tensors, _FORMAT)
+
+
+def load(path: Path, names: Sequence[str]) -> list[Features]:
+    tensors = safetensors.torch.load(path.read_bytes())
+    return [
+        Features(*(tensors[f"{name}.{part.name}"] for part in fields(Features))) for name in names
+    ]
