@@ -15,12 +15,18 @@ if TYPE_CHECKING:
 
 ZOOMS = ("zoom-tight", "zoom-wide")
 MARKS = ("heatmap", "heatmap-soft", "circle", "blur")
-POOLS = {"full": (ORIGINAL, *MARKS, *ZOOMS), "zooms": (ORIGINAL, *ZOOMS)}
+POOLS = {
+    "full": (ORIGINAL, *MARKS, *ZOOMS),
+    "zooms": (ORIGINAL, *ZOOMS),
+    "paper": ("clip-15", "clip-20", "clip-22", "clip-23"),
+}
+_CLIP_LAYER = re.compile(r"clip-(0|[1-9][0-9]{0,2})")
 
 # Import strings keep NumPy and torch out of start-up.
 _MAKERS: dict[str, "str | Maker"] = {
     name: f"autov_cli.candidates.makers:{name.replace('-', '_')}" for name in POOLS["full"]
 }
+_MAKERS["sam-blur"] = "autov_cli.candidates.sam:sam_blur"
 
 
 def register_maker(
@@ -29,13 +35,19 @@ def register_maker(
     """Add a candidate. With `beside` its image follows the plain one; otherwise it replaces it."""
     from autov_cli.candidates.subject import Maker
 
-    if name in _MAKERS or name in POOLS or not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+    taken = _exists(name) or name in (*POOLS, "sheet")  # sheet.png lies beside the candidates
+    if taken or not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
         raise InputError(f"The name {name!r} is taken or is not a lower-case word; choose another.")
-    _MAKERS[name] = Maker(draw, beside)
+    # It gets a copy: drawing in place would mark every other candidate too.
+    _MAKERS[name] = Maker(lambda image, subject: draw(image.copy(), subject).convert("RGB"), beside)
 
 
 def find_maker(name: str) -> "Maker":
-    maker = _MAKERS[name]
+    if layer := _CLIP_LAYER.fullmatch(name):
+        from autov_cli.candidates.clip import at_layer
+
+        return at_layer(int(layer[1]))
+    maker = _MAKERS[_checked(name)]
     found: Maker = pkgutil.resolve_name(maker) if isinstance(maker, str) else maker
     return found
 
@@ -43,11 +55,7 @@ def find_maker(name: str) -> "Maker":
 def parse_pool(pool: str | Iterable[str]) -> tuple[str, ...]:
     """Candidate names, each once, from names of candidates or pools; a string has commas."""
     words = pool.replace(",", " ").split() if isinstance(pool, str) else pool
-    names = [name for word in words for name in POOLS.get(word.lower(), [word.lower()])]
-    if unknown := next((name for name in names if name not in _MAKERS), None):
-        raise InputError(
-            f"There is no candidate {unknown!r}; choose from {', '.join([*_MAKERS, *POOLS])}."
-        )
+    names = [_checked(name) for word in words for name in POOLS.get(word.lower(), [word.lower()])]
     if not names:
         raise InputError("The pool is empty; name at least one candidate.")
     return tuple(dict.fromkeys(names))
@@ -56,3 +64,14 @@ def parse_pool(pool: str | Iterable[str]) -> tuple[str, ...]:
 def default_pool(detail: str) -> tuple[str, ...]:
     """Above low detail a marked-up copy would cost every tile again."""
     return POOLS["full" if detail == "low" else "zooms"]
+
+
+def _exists(name: str) -> bool:
+    return name in _MAKERS or bool(_CLIP_LAYER.fullmatch(name))
+
+
+def _checked(name: str) -> str:
+    if not _exists(name):
+        choices = ", ".join([*_MAKERS, "clip-N (a layer, such as clip-22)", *POOLS])
+        raise InputError(f"There is no candidate {name!r}; choose from {choices}.")
+    return name

@@ -24,9 +24,9 @@ def circle(image: Image.Image, box: Box) -> Image.Image:
     return marked
 
 
-def blur_outside(image: Image.Image, keep: Image.Image) -> Image.Image:
+def blur_outside(image: Image.Image, keep: Image.Image, sigma: float = 1 / 40) -> Image.Image:
     """Blur all but the white part of `keep`, a mask of any size over the whole image."""
-    small = shrink(image, _BLUR_CANVAS).filter(ImageFilter.GaussianBlur(_BLUR_CANVAS / 40))
+    small = shrink(image, _BLUR_CANVAS).filter(ImageFilter.GaussianBlur(_BLUR_CANVAS * sigma))
     blurred = small.resize(image.size, Image.Resampling.BILINEAR)
     return Image.composite(image, blurred, keep.resize(image.size, Image.Resampling.BILINEAR))
 
@@ -57,7 +57,7 @@ def rescaled(values: Map) -> Map:
 
 
 def contrast(values: Map, gain: float) -> Map:
-    """σ(gain · z-score)."""
+    """The logistic function of `gain` times the z-score."""
     spread = values.std(ddof=1) if values.size > 1 else 0
     scores = (values - values.mean()) / spread if spread > 0 else np.zeros_like(values)
     return np.asarray(0.5 + 0.5 * np.tanh(gain * scores / 2), np.float32)

@@ -1,7 +1,6 @@
 """A labelled contact sheet of candidates."""
 
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -25,16 +24,25 @@ def contact_sheet(
     top = _LINE + 2 * _GAP
     size = (_GAP + columns * step[0], top + math.ceil(len(candidates) / columns) * step[1])
     sheet = Image.new("RGB", size, _PAPER)
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(20)
-    pen.text((_GAP, _GAP), textwrap.shorten(subject.question, 38 * columns), _INK, font)
+    pen = ImageDraw.Draw(sheet)
+    pen.font = ImageFont.load_default(20)
+    pen.text((_GAP, _GAP), _line(pen, subject.question, size[0] - 2 * _GAP), _INK)
     for index, candidate in enumerate(candidates):
         x, y = _GAP + index % columns * step[0], top + index // columns * step[1]
         label = candidate.name + (f"  {scores[candidate.name]:+.2f}" if scores else "")
         won = candidate.name == best
-        pen.text((x, y), label + "  best" * won, _WINNER if won else _INK, font)
+        pen.text((x, y), _line(pen, label + "  best" * won, _CELL), _WINNER if won else _INK)
         picture = _fitted(candidate.image, cell)
         sheet.paste(ImageOps.expand(picture, 4 * won, _WINNER), (x - 4 * won, y + _LINE - 4 * won))
     return sheet
+
+
+def _line(pen: ImageDraw.ImageDraw, text: str, width: int) -> str:
+    """`text` on one line of at most `width` pixels. It may have no spaces to break at."""
+    text = " ".join(text.split())[:width]
+    while (length := pen.textlength(text)) > width:
+        text = text[: int(len(text) * width / length) - 3] + "..."
+    return text
 
 
 def _fitted(image: Image.Image, cell: tuple[int, int]) -> Image.Image:

@@ -1,0 +1,214 @@
+"""The CLIP and SAM candidates, on tiny random models of the real classes, loaded from disk."""
+
+import shutil
+import string
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from PIL import Image
+
+from autov_cli.candidates import clip, draw, find_maker, parse_pool, pretrained
+from autov_cli.candidates.clip import CLIP
+from autov_cli.candidates.relevance import pixel_box
+from autov_cli.candidates.sam import SAM
+from autov_cli.candidates.subject import Attention, Candidate, Subject
+from autov_cli.errors import FatalError
+
+Size = tuple[int, int]
+TINY = {"hidden_size": 16, "num_attention_heads": 2}
+
+
+def save_clip(folder: Path) -> None:
+    pieces = [each + end for each in string.printable[:94] for end in ("", "</w>")]
+    vocab = {each: i for i, each in enumerate([*pieces, "<|startoftext|>", "<|endoftext|>"])}
+    tower = TINY | {"intermediate_size": 16}
+    text = {"num_hidden_layers": 1, "vocab_size": len(vocab), "bos_token_id": 0, "eos_token_id": 2}
+    vision = {"num_hidden_layers": 24, "image_size": 48, "patch_size": 8}
+    model = hf.CLIPModel(hf.CLIPConfig(text_config=tower | text, vision_config=tower | vision))
+    for weight in model.parameters():  # zero biases and unit norms would hide a missing term
+        weight.data += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    images = hf.CLIPImageProcessor(size={"shortest_edge": 48}, crop_size=48)
+    hf.CLIPProcessor(images, hf.CLIPTokenizer(vocab)).save_pretrained(folder)
+
+
+def save_sam(folder: Path) -> None:
+    grid = {"image_size": 64, "patch_size": 8}
+    vision = {"num_hidden_layers": 1, "output_channels": 16, "num_pos_feats": 8, "window_size": 4}
+    config = hf.SamConfig(
+        vision_config=TINY | grid | vision,
+        prompt_encoder_config=grid | {"hidden_size": 16},
+        mask_decoder_config=TINY | {"mlp_dim": 16, "iou_head_hidden_dim": 16},
+    )
+    hf.SamModel(config).save_pretrained(folder)
+    images = hf.SamImageProcessor(size={"longest_edge": 64}, pad_size={"height": 64, "width": 64})
+    hf.SamProcessor(images).save_pretrained(folder)
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    folder = tmp_path_factory.mktemp("models")
+    torch.manual_seed(0)
+    save_clip(folder / "clip")
+    save_sam(folder / "sam")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _offline(models: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("AUTOV_CLIP", str(models / "clip"))
+    monkeypatch.setenv("AUTOV_SAM", str(models / "sam"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+
+
+def made(pool: str, size: Size = (96, 48), question: str = "What is it?") -> list[Candidate]:
+    pixels = np.random.default_rng(0).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    asked = np.zeros((8, 8), np.float32)
+    asked[5, 6] = 1
+    attention = Attention(asked, 0 * asked, (0, 0, 1, 1))
+    subject = Subject(Image.fromarray(pixels), question, lambda: attention)
+    return [Candidate(name, find_maker(name), subject) for name in parse_pool(pool)]
+
+
+def test_contributions_add_up_to_the_class_tokens_attention_output() -> None:
+    tower = CLIP.load("cpu")[0].vision_model
+    block, outputs = tower.encoder.layers[22], []
+    with block.self_attn.register_forward_hook(lambda _, __, out: outputs.append(out[0][0, 0])):
+        states = tower(torch.randn(1, 3, 48, 48), output_hidden_states=True).hidden_states
+    terms = clip.contributions(block, states[22][0])
+    assert terms.shape == (1 + 6 * 6, 16)
+    torch.testing.assert_close(terms.sum(0) + block.self_attn.out_proj.bias, outputs[0])
+
+
+def test_the_pool_shares_one_pass_and_leaves_the_answering_model_alone() -> None:
+    pool, passes = made("paper,clip-0"), []
+    with CLIP.load("cpu")[0].vision_model.register_forward_hook(lambda *_: passes.append(1)):
+        assert len({each.image.tobytes() for each in pool}) == 5
+    assert len(passes) == 1
+    assert not pool[0].subject.has_attention and not any(each.maker.attends for each in pool)
+
+
+@pytest.mark.parametrize(("size", "spot"), [((300, 60), (275, 15)), ((60, 300), (15, 275))])
+def test_a_heatmap_is_aligned_beyond_the_centre_crop(
+    size: Size, spot: Size, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # Random weights mean nothing, but the one patch that differs still has the outlying state.
+    def outlier(_: Any, similar: Any) -> Any:
+        return draw.rescaled(np.abs(similar - np.median(similar)))
+
+    model = CLIP.load("cpu")[0].vision_model
+    positions = model.embeddings.position_embedding.weight
+    monkeypatch.setattr(positions, "data", torch.zeros_like(positions))
+    monkeypatch.setattr(clip, "fused", outlier)
+    (candidate,) = made("clip-0", size)
+    (x, y), across, down = spot, size[0] // 30, size[1] // 30
+    candidate.subject.image.paste("black", (0, 0, *size))
+    candidate.subject.image.paste("white", (x - across, y - down, x + across, y + down))
+    lit = candidate.maker.draw(Image.new("RGB", size, "white"), candidate.subject).convert("L")
+    assert np.asarray(lit)[y, x] > 240 and np.asarray(lit).mean() < 30
+
+
+def test_either_map_lights_a_patch_and_flat_maps_mark_nothing() -> None:
+    flat = np.zeros((9, 9), np.float32)
+    attended, similar = flat.copy(), flat.copy()
+    attended[1, 1], similar[7, 7] = 1, -1
+    mask = clip.fused(attended, similar)
+    assert mask[1, 1] > 0.5 and mask[7, 7] > 0.5 and mask[1, 7] == 0
+    assert (clip.fused(flat, flat) == 1).all()
+
+
+def test_clip_reads_the_first_77_tokens_and_markers_as_text() -> None:
+    def drawn(question: str) -> Image.Image:
+        return made("clip-22", question=question)[0].image
+
+    assert drawn("a " * 75 + "b") == drawn("a " * 75 + "c " * 200)
+    assert drawn("a " * 74 + "b") != drawn("a " * 74 + "c")
+    assert drawn("<|endoftext|> b") != drawn("<|endoftext|> c")
+
+
+def test_a_missing_layer_names_the_range() -> None:
+    with pytest.raises(FatalError, match="no layer 24; choose from clip-0 to clip-23"):
+        _ = made("clip-24")[0].image
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 1), (1, 3), (2000, 1), (1, 2000)])
+def test_tiny_and_thin_images(size: Size) -> None:
+    assert [each.image.size for each in made("clip-22,sam-blur", size)] == [size, size]
+
+
+@pytest.mark.parametrize("size", [(256, 128), (128, 256)])
+@pytest.mark.parametrize("finds", [True, False])
+def test_sam_is_prompted_with_the_window_and_its_mask_stays_sharp(size: Size, finds: bool) -> None:
+    def segment(_: Any, __: Any, inputs: Any, output: Any) -> None:
+        boxes.append(inputs["input_boxes"].flatten().tolist())
+        output.pred_masks.fill_(-1)[..., :4, :4] = 1 if finds else -1  # 32 pixels each way
+
+    boxes: list[list[float]] = []
+    (candidate,) = made("sam-blur", size)
+    with SAM.load("cpu")[0].register_forward_hook(segment, with_kwargs=True):
+        sharp = (np.asarray(candidate.image) == np.asarray(candidate.subject.image)).all(-1)
+        candidate.maker.draw(draw.shrink(candidate.subject.image, 64), candidate.subject)
+    assert candidate.box
+    assert boxes == [pytest.approx(np.multiply(candidate.box, size * 2) / 4)]
+    kept = Image.fromarray(sharp).getbbox()
+    assert kept == pytest.approx((0, 0, 32, 32) if finds else pixel_box(candidate.box, size), abs=5)
+
+
+def test_threads_share_one_quiet_load(capfd: pytest.CaptureFixture[str]) -> None:
+    pretrained._load.cache_clear()
+    with ThreadPoolExecutor(3) as threads:
+        images = list(threads.map(lambda _: made("clip-22")[0].image, range(3)))
+    assert images[0] == images[1] == images[2]
+    assert pretrained._load.cache_info().misses == 1
+    assert capfd.readouterr() == ("", "")
+
+
+def test_bin_weights_are_announced_downloaded_and_then_found_in_the_cache(
+    models: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+) -> None:
+    def download(repository: str, allow_patterns: list[str], **_: Any) -> str:
+        assert caplog.messages == [f"Downloading {repository}, once."]
+        ignore = shutil.ignore_patterns("*.safetensors")
+        shutil.copytree(models / "clip", snapshot, ignore=ignore, dirs_exist_ok=True)
+        if any(Path("pytorch_model.bin").match(each) for each in allow_patterns):
+            torch.save(weights, snapshot / "pytorch_model.bin")
+        return str(snapshot)
+
+    weights, expected = CLIP.load("cpu")[0].state_dict(), made("clip-22")[0].image
+    snapshot = tmp_path / "models--tiny--clip" / "snapshots" / ("a" * 40)
+    (refs := snapshot.parents[1] / "refs").mkdir(parents=True)
+    (refs / "main").write_text(snapshot.name)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setenv("AUTOV_CLIP", "tiny/clip")
+    assert made("clip-22")[0].image == expected
+    assert pretrained._fetch(CLIP, "tiny/clip") == snapshot and len(caplog.messages) == 1
+
+
+@pytest.mark.parametrize("source", ["tiny/absent", "./no/such/folder"])
+def test_a_failed_download_is_one_sentence(source: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("AUTOV_CLIP", source)
+    with pytest.raises(FatalError, match=r"^\S+ is not on this machine[^.]*AUTOV_CLIP[^.]*\.$"):
+        CLIP.load("cpu")
+
+
+@pytest.mark.parametrize("damage", ["no tokenizer", "cut weights", "another model"])
+def test_an_unusable_folder_is_an_error(
+    damage: str, models: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    folder = shutil.copytree(models / "clip", tmp_path / "clip")
+    if damage == "no tokenizer":
+        (folder / "tokenizer.json").unlink()
+    elif damage == "cut weights":
+        (folder / "model.safetensors").write_bytes(b"cut")
+    else:
+        shutil.copy(models / "sam" / "config.json", folder)
+    monkeypatch.setenv("AUTOV_CLIP", str(folder))
+    with pytest.raises(FatalError, match="does not hold a whole CLIP model"):
+        CLIP.load("cpu")
