@@ -12,6 +12,7 @@ TILE = 32
 _SIZE = {"height": TILE, "width": TILE}
 _TOWER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
 _TOWER |= {"num_attention_heads": 2, "image_size": TILE, "patch_size": 4}
+_REPLY = "<|im_end|>\n<|im_start|>assistant\n"
 
 
 def build(family: str, folder: Path) -> Path:
@@ -27,6 +28,8 @@ def build(family: str, folder: Path) -> Path:
                 weight.normal_(std=weight[0].numel() ** -0.5)
             else:
                 weight.add_(torch.randn_like(weight), alpha=0.1)
+    if family == "qwen":
+        model.generation_config.update(do_sample=True, temperature=0.1, repetition_penalty=1.3)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
@@ -40,6 +43,19 @@ def _byte_tokenizer(special: Sequence[str], eos: str, **named: str) -> Any:
     core.add_special_tokens([*special, eos, *named.values()])
     return hf.TokenizersBackend(
         tokenizer_object=core, eos_token=eos, pad_token=eos, extra_special_tokens=named
+    )
+
+
+def _sentencepiece_tokenizer() -> Any:
+    """Like Llama's: it adds a start token, and a word carries the space before it."""
+    words = ["▁" + letter for letter in "abcdefghijklmnopqrstuvwxyz"]
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
+    pieces += [*(word[1] for word in words), *words]
+    return hf.LlamaTokenizer(
+        vocab={piece: index for index, piece in enumerate(pieces)},
+        merges=[(word[0], word[1]) for word in words],
+        add_bos_token=True,
+        extra_special_tokens={"image_token": "<image>"},
     )
 
 
@@ -91,4 +107,102 @@ def _smolvlm() -> tuple[Any, Any]:
     return config, processor
 
 
-FAMILIES = {"smolvlm": _smolvlm}
+def _llava() -> tuple[Any, Any]:
+    tokenizer = _sentencepiece_tokenizer()
+    processor = hf.LlavaProcessor(
+        hf.CLIPImageProcessor(size={"shortest_edge": TILE}, crop_size=_SIZE),
+        tokenizer,
+        patch_size=4,
+        vision_feature_select_strategy="default",
+        num_additional_image_tokens=1,
+        chat_template=_chat("USER: ", "<image>\n", " ASSISTANT:"),
+    )
+    config = hf.LlavaConfig(
+        vision_config={"model_type": "clip_vision_model", **_TOWER},
+        text_config=_decoder("llama", tokenizer),
+        image_token_index=processor.image_token_id,
+    )
+    return config, processor
+
+
+def _onevision() -> tuple[Any, Any]:
+    tokenizer = _byte_tokenizer(["<|im_start|>", "<image>", "<video>"], "<|im_end|>")
+    canvases = [[rows * TILE, columns * TILE] for rows in range(1, 5) for columns in range(1, 5)]
+    processor = hf.LlavaOnevisionProcessor(
+        hf.LlavaOnevisionImageProcessor(size=_SIZE, image_grid_pinpoints=canvases),
+        tokenizer,
+        hf.LlavaOnevisionVideoProcessor(),
+        num_image_tokens=64,
+        vision_feature_select_strategy="full",
+        chat_template=_chat("<|im_start|>user ", "<image>", _REPLY, before_text="\n"),
+    )
+    config = hf.LlavaOnevisionConfig(
+        vision_config={"model_type": "siglip_vision_model", "vision_use_head": False, **_TOWER},
+        text_config=_decoder("qwen2", tokenizer, tie_word_embeddings=True),  # as the 0.5B's
+        image_token_index=processor.image_token_id,
+        video_token_index=processor.video_token_id,
+        image_grid_pinpoints=canvases,
+    )
+    return config, processor
+
+
+def _qwen() -> tuple[Any, Any]:
+    names = ("vision_start", "image_pad", "vision_end", "video_pad")
+    start, image, end, video = (f"<|{name}|>" for name in names)
+    tokenizer = _byte_tokenizer(["<|im_start|>", start, image, end, video], "<|im_end|>")
+    tokenizer.add_tokens(["<tool_call>"])
+    opening = "<|im_start|>system\nHelp.<|im_end|>\n<|im_start|>user\n"
+    processor = hf.Qwen2_5_VLProcessor(
+        hf.Qwen2VLImageProcessor(patch_size=4, min_pixels=4 * 8**2, max_pixels=1200 * 8**2),
+        tokenizer,
+        hf.Qwen2VLVideoProcessor(),
+        chat_template=_chat(opening, start + image + end, _REPLY),
+    )
+    tower = {"depth": 2, "hidden_size": 32, "intermediate_size": 64, "num_heads": 2}
+    tower |= {"patch_size": 4, "window_size": 64, "out_hidden_size": 64}
+    rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 3, 3]}
+    config = hf.Qwen2_5_VLConfig(
+        vision_config={**tower, "fullatt_block_indexes": [1]},
+        text_config=_decoder("qwen2_5_vl_text", tokenizer, rope_parameters=rope),
+        image_token_id=processor.image_token_id,
+        video_token_id=processor.video_token_id,
+        vision_start_token_id=tokenizer.convert_tokens_to_ids(start),
+        vision_end_token_id=tokenizer.convert_tokens_to_ids(end),
+    )
+    return config, processor
+
+
+def _internvl() -> tuple[Any, Any]:
+    tokenizer = _byte_tokenizer(
+        ["<|im_start|>"],
+        "<|im_end|>",
+        start_image_token="<img>",
+        end_image_token="</img>",
+        context_image_token="<IMG_CONTEXT>",
+        video_token="<video>",
+    )
+    processor = hf.InternVLProcessor(
+        hf.GotOcr2ImageProcessor(size=_SIZE),
+        tokenizer,
+        hf.InternVLVideoProcessor(),
+        image_seq_length=16,
+        chat_template=_chat("<|im_start|>user\n", "<IMG_CONTEXT>\n", _REPLY),
+    )
+    # InternVL3's dynamic rope, on InternVL3.5's decoder with its query and key norms.
+    rope = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e6}
+    config = hf.InternVLConfig(
+        vision_config=_TOWER,
+        text_config=_decoder("qwen3", tokenizer, head_dim=32, rope_parameters=rope),
+        image_token_id=processor.image_token_id,
+        tie_word_embeddings=False,
+    )
+    return config, processor
+
+
+FAMILIES = {
+    "smolvlm": _smolvlm,
+    "llava": _llava,
+    "onevision": _onevision,
+    "qwen": _qwen,
+    "internvl": _internvl,
+}

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 # A checkpoint's `model_type` -> its adapter. Import strings keep torch out of start-up.
 FAMILIES = {
     "idefics3": "autov_cli.vlm.smolvlm:SmolVLM",
+    "llava": "autov_cli.vlm.llava:Llava",
+    "llava_onevision": "autov_cli.vlm.onevision:OneVision",
+    "qwen2_5_vl": "autov_cli.vlm.qwen:Qwen",
+    "internvl": "autov_cli.vlm.internvl:InternVL",
 }
 
 

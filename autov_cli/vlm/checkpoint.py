@@ -1,6 +1,7 @@
 """A model folder in the Hugging Face layout, read one tensor at a time."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,9 @@ class Checkpoint:
             return dict(json.loads(path.read_bytes())) if path.is_file() else {}
         except (ValueError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error}); download it again.") from error
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
 
     def __contains__(self, name: str) -> bool:
         return name in self._files

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from autov_cli.lazy import lazy
 from autov_cli.types import Detail
-from autov_cli.vlm.adapter import Adapter, View
+from autov_cli.vlm.adapter import Adapter, View, tile_grid
 from autov_cli.vlm.checkpoint import Checkpoint
 from autov_cli.vlm.hardware import Hardware
 
@@ -76,13 +76,11 @@ class SmolVLM(Adapter):
             + "\n" * bool(lines)
             + f"{_BORDER}<global-img>{per_tile}{_BORDER}"
         )
-        rows, columns, cells = rows or 1, columns or 1, math.isqrt(tokens.shape[1])
-        grid = np.arange(rows * columns * cells**2).reshape(rows, columns, cells, cells)
         return View(
             ids=self.tokenizer.encode(text, add_special_tokens=False).ids,
             tokens=tokens.flatten(0, 1),
             overview=tokens[-1],
-            grid=grid.transpose(0, 2, 1, 3).reshape(rows * cells, columns * cells),
+            grid=tile_grid(rows or 1, columns or 1, tokens.shape[1]),
         )
 
     @lazy
@@ -91,8 +89,10 @@ class SmolVLM(Adapter):
             from autov_cli.vlm.siglip import CompiledTower
 
             return CompiledTower(self.checkpoint, self.hardware, self._side)
-        model, dtype = self.stock_model.model, self.hardware.dtype
-        return lambda tiles: model.connector(model.vision_model(tiles.to(dtype)).last_hidden_state)
+        model = self.stock_model.model
+        return lambda tiles: self.run_tower(
+            lambda batch: model.connector(model.vision_model(batch).last_hidden_state), tiles
+        )
 
 
 def _fit(height: int, width: int, long: int) -> tuple[int, int]:

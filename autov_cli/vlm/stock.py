@@ -3,43 +3,81 @@
 transformers takes seconds to import, so it is imported only on use.
 """
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from autov_cli.errors import InputError
+from autov_cli.vlm.checkpoint import Checkpoint
 from autov_cli.vlm.hardware import Hardware
 
+Steps = list[tuple[int, float]]  # a reply's tokens, with their log-probabilities
 
-def load_model(folder: Path, hardware: Hardware, with_decoder: bool) -> Any:
+
+def load_part(auto_class: str, folder: Path) -> Any:
+    """A checkpoint's `AutoConfig` or `AutoProcessor`."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    config = transformers.AutoConfig.from_pretrained(folder)
-    if not with_decoder:
-        config.text_config.num_hidden_layers = 0
-    model = transformers.AutoModelForImageTextToText.from_pretrained(
-        folder, config=config, dtype=hardware.dtype
+    try:
+        return getattr(transformers, auto_class).from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"transformers cannot read {folder} ({cause}); check its files."
+        ) from error
+
+
+def load_model(
+    checkpoint: Checkpoint, hardware: Hardware, in_decoder: Callable[[str], bool] | None = None
+) -> Any:
+    """The whole model or, given a test for the decoder's tensor names, all but the decoder."""
+    import transformers
+
+    config = load_part("AutoConfig", checkpoint.folder)
+    source, weights = checkpoint.folder, None
+    if in_decoder:
+        # A stub takes the decoder's place, so that none of its weights are read or allocated.
+        stub = {"num_hidden_layers": 0, "layer_types": [], "vocab_size": 1, "pad_token_id": None}
+        config.text_config.update(stub)
+        weights = {name: checkpoint[name] for name in checkpoint if not in_decoder(name)}
+    model, report = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(config)].from_pretrained(
+        None if in_decoder else source,
+        config=config,
+        state_dict=weights,
+        dtype=hardware.dtype,
+        output_loading_info=True,
     )
-    if not with_decoder:
-        model.set_input_embeddings(None)
-        model.set_output_embeddings(None)
+    # transformers fills a missing weight with noise.
+    stubs = ("lm_head.", "model.language_model.", "model.text_model.") if in_decoder else ()
+    if missing := sorted(name for name in report["missing_keys"] if not name.startswith(stubs)):
+        raise InputError(f"{source} lacks the weight {missing[0]}; download it again.")
+    model.generation_config = transformers.GenerationConfig()  # no sampling and no beams
     return model.to(hardware.device).requires_grad_(False)
 
 
-def generate(model: Any, embeddings: Tensor, limit: int) -> list[tuple[int, float]]:
-    """The greedy reply's tokens, with their log-probabilities."""
+def generate(
+    model: Any, ids: Sequence[int], embeddings: Tensor, positions: Tensor | None, **settings: Any
+) -> Steps:
+    """The greedy reply. `positions`, (3, T), are for a model that does not just count."""
+    import transformers
+
+    prompt = torch.tensor([ids], device=embeddings.device)
     output = model.generate(
+        input_ids=prompt,  # for the repetition penalty
         inputs_embeds=embeddings[None],
-        attention_mask=torch.ones(1, len(embeddings), dtype=torch.long, device=embeddings.device),
-        max_new_tokens=limit,
-        do_sample=False,
-        output_logits=True,
-        return_dict_in_generate=True,
+        attention_mask=torch.ones_like(prompt),
+        generation_config=transformers.GenerationConfig(
+            output_scores=True, return_dict_in_generate=True, **settings
+        ),
+        **({} if positions is None else {"position_ids": positions[:, None].to(prompt.device)}),
     )
+    reply = output.sequences[0, len(ids) :].tolist()
     return [
-        (token, logits[0].float().log_softmax(-1)[token].item())
-        for token, logits in zip(output.sequences[0].tolist(), output.logits, strict=True)
+        (token, scores[0].float().log_softmax(-1)[token].item())
+        for token, scores in zip(reply, output.scores, strict=True)
     ]

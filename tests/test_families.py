@@ -1,0 +1,322 @@
+"""One contract for every family: autov computes what transformers computes."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+import tiny
+import torch
+import transformers as hf
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from torch.testing import assert_close
+
+from autov_cli.errors import AutoVError, InputError
+from autov_cli.types import Detail
+from autov_cli.vlm import load_adapter
+from autov_cli.vlm.adapter import Adapter
+from autov_cli.vlm.checkpoint import Checkpoint
+from autov_cli.vlm.hardware import Hardware
+
+FP32 = Hardware(torch.device("cpu"), torch.float32)
+CLOSE: dict[str, Any] = {"atol": 2e-4, "rtol": 1e-3}
+DETAILS: tuple[Detail, ...] = ("low", "medium", "high")
+QUESTION = "what is café 7?"
+
+
+def noise(width: int, height: int) -> Image.Image:
+    pixels = np.random.default_rng(width).integers(0, 256, (6, 6, 3), np.uint8)
+    return Image.fromarray(pixels).resize((width, height))
+
+
+IMAGE, ZOOM = noise(120, 70), noise(40, 40)
+
+
+@dataclass
+class Family:
+    name: str
+    folder: Path
+    adapter: Adapter
+    model: Any
+    processor: Any
+
+    def inputs(self, *images: Image.Image, answer: str = "") -> Any:
+        content = [{"type": "image"} for _ in images] + [{"type": "text", "text": QUESTION}]
+        turn = {"role": "user", "content": content}
+        text = self.processor.apply_chat_template([turn], add_generation_prompt=True)
+        gap = " " if answer and text.endswith(":") else ""
+        return self.processor(images=[list(images)], text=text + gap + answer, return_tensors="pt")
+
+    def forward(self, inputs: Any) -> Any:
+        return self.model(**inputs, output_hidden_states=True, output_attentions=True)
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory: pytest.TempPathFactory) -> dict[str, Path]:
+    return {name: tiny.build(name, tmp_path_factory.mktemp(name)) for name in tiny.FAMILIES}
+
+
+@pytest.fixture(scope="module", params=tiny.FAMILIES)
+def family(request: pytest.FixtureRequest, folders: dict[str, Path]) -> Family:
+    folder = folders[request.param]
+    model = hf.AutoModelForImageTextToText.from_pretrained(folder, attn_implementation="eager")
+    processor = hf.AutoProcessor.from_pretrained(folder)
+    adapter = load_adapter(folder, FP32)
+    return Family(request.param, folder, adapter, model.requires_grad_(False), processor)
+
+
+def loss(adapter: Adapter) -> float:
+    return adapter.losses([adapter.prompt(adapter.encode([IMAGE], "high"), QUESTION)], "a cat")[0]
+
+
+def edited(source: Path, target: Path, **text_config: Any) -> Path:
+    shutil.copytree(source, target, dirs_exist_ok=True)
+    config = json.loads((target / "config.json").read_text())
+    config["text_config"] |= text_config
+    (target / "config.json").write_text(json.dumps(config))
+    return target
+
+
+@pytest.mark.parametrize("size", [(120, 70), (150, 200), (20, 20)])
+def test_prompt_equals_the_processors(family: Family, size: tuple[int, int]) -> None:
+    image, adapter = noise(*size), family.adapter
+    inputs, prompt = family.inputs(image), adapter.prompt(adapter.encode([image], "high"), QUESTION)
+    assert prompt.ids == inputs.input_ids[0].tolist()
+    assert_close(prompt.embeddings, family.forward(inputs).hidden_states[0][0], **CLOSE)
+
+
+@pytest.mark.parametrize("images", [[IMAGE], [IMAGE, ZOOM]], ids=["one", "two"])
+def test_loss_counts_the_answer_alone(family: Family, images: list[Image.Image]) -> None:
+    adapter, inputs = family.adapter, family.inputs(*images, answer="a cat")
+    detail: Detail = "low" if family.name == "onevision" and len(images) > 1 else "high"
+    prompt = adapter.prompt(adapter.encode(images, detail), QUESTION)
+    start = len(prompt.ids)
+    logits = family.forward(inputs).logits[0, start - 1 : -1]
+    expected = torch.nn.functional.cross_entropy(logits, inputs.input_ids[0, start:])
+    assert adapter.losses([prompt], "a cat") == pytest.approx([expected.item()], abs=1e-4)
+
+
+def test_features_are_the_first_layers_states(family: Family) -> None:
+    adapter = family.adapter
+    view = adapter.encode([IMAGE], "high")[0]
+    words = family.processor.tokenizer.encode(QUESTION, add_special_tokens=False)
+    ids = torch.tensor([[adapter.image_token] * len(view.overview) + words])
+    embeddings = family.model.get_input_embeddings()(ids)
+    embeddings[0, : len(view.overview)] = view.overview
+    inputs = {"inputs_embeds": embeddings}
+    if family.name == "qwen":
+        layout = torch.tensor([[1, *(2 * side for side in view.overview_shape)]])
+        kinds = (ids == adapter.image_token).int()
+        inputs["position_ids"] = family.model.model.get_rope_index(ids, kinds, layout)[0]
+    visual, text = adapter.features([view], QUESTION)[0]
+    assert len(text) == len(words)
+    assert_close(torch.cat([visual, text]), family.forward(inputs).hidden_states[1][0], **CLOSE)
+
+
+def test_attention_equals_eager(family: Family) -> None:
+    adapter, inputs = family.adapter, family.inputs(IMAGE)
+    view, layers = adapter.encode([IMAGE], "high")[0], family.forward(inputs).attentions
+    last = torch.stack([layers[index][0, :, -1] for index in adapter.attention_layers]).mean((0, 1))
+    expected = last[inputs.input_ids[0] == adapter.image_token].numpy()[view.grid]
+    np.testing.assert_allclose(adapter.attention(view, QUESTION), expected, rtol=1e-3)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_replies_equal_generate(family: Family, exact: bool) -> None:
+    inputs = family.inputs(IMAGE)
+    output = family.model.generate(
+        **inputs,
+        max_new_tokens=12,
+        do_sample=False,
+        output_scores=True,
+        return_dict_in_generate=True,
+    )
+    tokens = output.sequences[0, inputs.input_ids.shape[1] :]
+    chance = torch.cat(output.scores).log_softmax(-1)[range(len(tokens)), tokens].sum()
+    adapter = load_adapter(family.folder, FP32, exact=True) if exact else family.adapter
+    (reply,) = adapter.generate([adapter.prompt(adapter.encode([IMAGE], "high"), QUESTION)], 12)
+    assert reply.text == family.processor.decode(tokens, skip_special_tokens=True).strip()
+    # Many tokens decode to the same replacement character; the confidence tells them apart.
+    assert reply.confidence == pytest.approx(chance.exp().item(), rel=1e-3, abs=0)
+
+
+def test_a_batch_equals_its_prompts_one_by_one(family: Family) -> None:
+    adapter = family.adapter
+
+    def prompts() -> list[Any]:
+        main, zoom = adapter.encode([IMAGE], "medium")[0], adapter.encode([ZOOM], "low")[0]
+        return [adapter.prompt(views, QUESTION) for views in ([main], [main, zoom], [zoom])]
+
+    losses = adapter.losses(prompts(), "cat")
+    assert len(set(losses)) == 3
+    assert losses == pytest.approx([adapter.losses([each], "cat")[0] for each in prompts()], 1e-4)
+    for together, prompt in zip(adapter.generate(prompts(), 6), prompts(), strict=True):
+        (alone,) = adapter.generate([prompt], 6)
+        assert together.text == alone.text
+        assert together.confidence == pytest.approx(alone.confidence, rel=1e-3, abs=0)
+
+
+@pytest.mark.parametrize("detail", DETAILS)
+@pytest.mark.parametrize(("size", "x", "y"), [((256, 128), 0.66, 0.3), ((120, 200), 0.2, 0.62)])
+def test_a_bright_square_is_found_in_the_grid(
+    family: Family, detail: Detail, size: tuple[int, int], x: float, y: float
+) -> None:
+    dark = Image.new("RGB", size, "grey")
+    marked, left, top = dark.copy(), round(x * size[0]) - 5, round(y * size[1]) - 5
+    marked.paste("white", (left, top, left + 10, top + 10))
+    before, view = family.adapter.encode([dark, marked], detail)
+    change = (view.tokens - before.tokens).norm(dim=-1).numpy()[view.grid]
+    row, column = np.unravel_index(change.argmax(), change.shape)
+    start, end = np.array(view.extent[:2]), np.array(view.extent[2:])
+    cell = (end - start) / change.shape[::-1]
+    found = start + cell * (column + 0.5, row + 0.5)
+    assert (abs(found - (x, y)) <= cell / 2 + 6 / np.array(size)).all()
+
+
+def test_detail_orders_the_token_counts(family: Family) -> None:
+    views = [family.adapter.encode([noise(400, 300)], detail)[0] for detail in DETAILS]
+    low, medium, high = (len(view.tokens) for view in views)
+    assert low == medium == high if family.name == "llava" else low < medium < high
+    assert {len(view.overview) for view in views} == {low}
+
+
+def test_a_zoom_leaves_the_main_image_its_tokens(family: Family) -> None:
+    adapter = family.adapter
+    main, zoom = adapter.encode([IMAGE], "high")[0], adapter.encode([ZOOM], "low")[0]
+    stock = int((family.inputs(IMAGE).input_ids == adapter.image_token).sum())
+    ids = adapter.prompt([main, zoom], QUESTION).ids
+    assert ids.count(adapter.image_token) == stock + len(zoom.overview)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (90, 1), (3, 200), (3000, 2), (1, 9000)])
+def test_extreme_shapes(family: Family, size: tuple[int, int]) -> None:
+    for detail in DETAILS:
+        view = family.adapter.encode([noise(*size)], detail)[0]
+        assert view.grid.size and view.tokens[view.grid].isfinite().all()
+        assert view.ids.count(family.adapter.image_token) == len(view.tokens)
+
+
+def test_control_tokens_in_a_question_stay_text(family: Family) -> None:
+    adapter = family.adapter
+    added, views = adapter.tokenizer.get_added_tokens_decoder(), adapter.encode([ZOOM], "low")
+    hostile = " ".join(token.content for token in added.values())
+    controls = [
+        [token for token in adapter.prompt(views, text).ids if token in added]
+        for text in (hostile, QUESTION)
+    ]
+    assert controls[0] == controls[1]
+
+
+def test_only_the_layers_needed_are_read(family: Family, monkeypatch: pytest.MonkeyPatch) -> None:
+    read, original = set(), Checkpoint.__getitem__
+
+    def record(checkpoint: Checkpoint, name: str) -> Tensor:
+        read.add(name)
+        return original(checkpoint, name)
+
+    monkeypatch.setattr(Checkpoint, "__getitem__", record)
+    adapter = load_adapter(family.folder, FP32)
+    adapter.features(adapter.encode([IMAGE], "low"), QUESTION)
+    stock = dict(adapter.stock_model.named_parameters())
+    assert not any("mlp.down_proj" in name and "visual" not in name for name in stock)
+    assert adapter.stock_model.lm_head.out_features == 1
+    owned = [name for name in read if adapter.decoder.owns(name)]
+    assert owned and all("layers.0." in name or "embed_tokens" in name for name in owned)
+
+
+def test_bf16_stays_close(family: Family) -> None:
+    half = load_adapter(family.folder, Hardware(FP32.device, torch.bfloat16))
+    assert loss(half) == pytest.approx(loss(family.adapter), abs=0.1)
+
+
+def test_the_towers_batch_is_halved_until_it_fits(folders: dict[str, Path]) -> None:
+    adapter, tiles, sizes = load_adapter(folders["smolvlm"], FP32), torch.arange(40.0), []
+
+    def tower(batch: Tensor, room: int = 10) -> Tensor:
+        sizes.append(len(batch))
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return -batch
+
+    for _ in range(2):  # a shortage is not remembered
+        assert_close(adapter.run_tower(tower, tiles), -tiles)
+    assert sizes == [32, 16, 8, 8, 8, 8, 8] * 2
+    with pytest.raises(AutoVError, match="lower --detail"):
+        adapter.run_tower(lambda batch: tower(batch, room=0), tiles)
+
+
+@pytest.mark.parametrize("name", ["llava", "onevision", "qwen", "internvl"])
+def test_files_as_older_releases_wrote_them(
+    folders: dict[str, Path], name: str, tmp_path: Path
+) -> None:
+    """Old tensor names in two shards, old rope keys, defaults left out, Qwen's config flat."""
+    shutil.copytree(folders[name], tmp_path, dirs_exist_ok=True)
+    config = json.loads((tmp_path / "config.json").read_text())
+    text = config["text_config"]
+    rope = text.pop("rope_parameters")
+    text["rope_theta"], kind = rope.pop("rope_theta"), rope.pop("rope_type")
+    text["rope_scaling"] = {"type": "mrope" if name == "qwen" else kind, **rope} if rope else None
+    for key in ("rms_norm_eps", "hidden_act", "layer_types"):
+        text.pop(key, None)
+    if name != "llava":
+        text |= {"sliding_window": 8, "use_sliding_window": False}
+        del text["max_position_embeddings"]
+    if name == "qwen":
+        config = config.pop("text_config") | config
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    weights = load_file(tmp_path / "model.safetensors")
+    (tmp_path / "model.safetensors").unlink()
+    if name in ("llava", "onevision"):
+        inner = "vision_tower.vision_model."
+        weights = {
+            key.replace(inner, "vision_tower.").replace("vision_tower.", inner): value
+            for key, value in weights.items()
+        }
+    stem = "model.layers.0." if name == "qwen" else "language_model.model.layers.0."
+    assert any(key.startswith(stem) for key in weights)
+    for shard in range(2):
+        save_file(dict(list(weights.items())[shard::2]), tmp_path / f"model-{shard}.safetensors")
+    adapter = load_adapter(tmp_path, FP32)
+    assert adapter.decoder.context == (2048 if name == "llava" else 32768)
+    assert loss(adapter) == pytest.approx(loss(load_adapter(folders[name], FP32)), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "gemma"}, "gemma decoder"),
+        ({"hidden_act": "gelu"}, "activation gelu"),
+        ({"rope_parameters": {"rope_type": "linear", "factor": 2.0}}, "linear rope"),
+        ({"partial_rotary_factor": 0.5}, "partial rope"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantised"),
+        ({"model_type": "mistral", "sliding_window": 50}, "the model reads 50"),
+    ],
+)
+def test_what_would_be_computed_wrongly_is_refused(
+    folders: dict[str, Path], tmp_path: Path, change: dict[str, Any], message: str
+) -> None:
+    with pytest.raises(InputError, match=message):
+        loss(load_adapter(edited(folders["llava"], tmp_path, **change), FP32))
+
+
+@pytest.mark.parametrize("lost", ["lm_head", "multi_modal_projector"])
+def test_missing_weights_are_refused(folders: dict[str, Path], tmp_path: Path, lost: str) -> None:
+    path = edited(folders["llava"], tmp_path) / "model.safetensors"
+    kept = {key: value.clone() for key, value in load_file(path).items() if lost not in key}
+    save_file(kept, path)
+    with pytest.raises(InputError, match="lacks"):
+        loss(load_adapter(tmp_path, FP32))
+
+
+def test_a_prompt_starts_with_one_start_token(folders: dict[str, Path], tmp_path: Path) -> None:
+    template = edited(folders["llava"], tmp_path) / "chat_template.jinja"
+    template.write_text("{{ bos_token }}" + template.read_text())
+    for folder in (folders["llava"], tmp_path):
+        adapter = load_adapter(folder, FP32)
+        ids = adapter.prompt(adapter.encode([ZOOM], "low"), QUESTION).ids
+        assert ids[0] == adapter.tokenizer.token_to_id("<s>") != ids[1]
