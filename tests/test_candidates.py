@@ -68,12 +68,10 @@ def test_a_window_is_inside_the_image_and_holds_the_peak(
         assert left <= (column + 0.5) / 8 <= right and top <= (row + 0.5) / 8 <= bottom
 
 
-@pytest.mark.xfail(reason="a map much coarser than the grid samples only some tokens", strict=True)
 def test_a_peak_survives_on_a_sliver() -> None:
     assert Relevance.from_grid(peak(7, 7), (20_000, 1)).window(0.4)[0] > 0.8
 
 
-@pytest.mark.xfail(reason="the shift to the right also applies at the left edge", strict=True)
 def test_a_window_reaches_the_left_edge() -> None:
     assert Relevance.from_grid(peak(16, 0, 32), (640, 480)).window(0.42, 2)[0] == 0
 

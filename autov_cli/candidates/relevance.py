@@ -30,9 +30,13 @@ class Relevance:
         cell = math.sqrt(size[0] * size[1]) / _CELLS
         shape = [min(_MOST_CELLS, max(1, round(side / cell))) for side in size]
         left, top, right, bottom = extent
-        across, down = grid.shape[1] / (right - left), grid.shape[0] / (bottom - top)
+        # A transform only samples, so a grid finer than the map is first averaged down to it.
+        tokens = Image.fromarray(grid.astype(np.float32))
+        coarser = (min(tokens.width, shape[0]), min(tokens.height, shape[1]))
+        tokens = tokens.resize(coarser, Image.Resampling.BOX)
+        across, down = tokens.width / (right - left), tokens.height / (bottom - top)
         whole_image = (-left * across, -top * down, (1 - left) * across, (1 - top) * down)
-        resampled = Image.fromarray(grid.astype(np.float32)).transform(
+        resampled = tokens.transform(
             (shape[0], shape[1]), Image.Transform.EXTENT, whole_image, Image.Resampling.BILINEAR
         )
         values = np.maximum(np.asarray(resampled), 0) + np.float32(1e-20)  # a flat map stays flat
@@ -46,7 +50,8 @@ class Relevance:
         lefts, across = _placements(self.values.shape[1], width)
         scores = down @ self.values @ across.T
         row, column = np.unravel_index(scores.argmax(), scores.shape)
-        left, top = min(float(lefts[column]) + _LEAD * width, 1 - width), float(tops[row])
+        left, top = float(lefts[column]), float(tops[row])
+        left = min(left + min(left, _LEAD * width), 1 - width)  # one at the left edge stays there
         return left, top, min(1.0, left + width), min(1.0, top + height)
 
     def share(self, box: Box) -> float:

@@ -16,7 +16,7 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     logger = logging.getLogger("autov_cli")
-    logger.addHandler(_Notices())
+    logger.handlers = [_Notices()]
     logger.setLevel(logging.INFO)
     try:
         app(prog_name="autov")

@@ -7,17 +7,24 @@ import typer
 from autov_cli import __version__
 from autov_cli.cli.ask import ask
 from autov_cli.cli.candidates import candidates
+from autov_cli.cli.doctor import doctor
+from autov_cli.cli.evaluate import evaluate
 from autov_cli.cli.label import label
 from autov_cli.cli.output import show
 from autov_cli.cli.rank import rank
+from autov_cli.cli.train import train
+from autov_cli.cli.zoo import zoo
 
 app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (ask, rank, candidates, label):
+for command in (ask, rank, candidates, label, train):
     app.command()(command)
+app.command("eval")(evaluate)
+app.command()(doctor)
+app.add_typer(zoo, name="zoo")
 
 
 def _show_version(wanted: bool) -> None:

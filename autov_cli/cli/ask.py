@@ -1,6 +1,4 @@
-from typing import TYPE_CHECKING, Annotated
-
-from typer import Option
+from typing import TYPE_CHECKING
 
 from autov_cli.cli import options as o
 from autov_cli.cli.output import printable, show
@@ -19,8 +17,8 @@ def ask(
     questions: o.Questions = None,
     out: o.Out = None,
     as_json: o.Json = False,
-    brief: Annotated[bool, Option("--brief", help="Ask for a short answer.")] = False,
-    max_new_tokens: Annotated[int, Option(min=1, help="Cut answers here.")] = MAX_NEW_TOKENS,
+    brief: o.Brief = False,
+    max_new_tokens: o.MaxNewTokens = MAX_NEW_TOKENS,
     detail: o.AskDetail = "auto",
     pool: o.Pool = None,
     candidate: o.Candidate = None,
@@ -29,17 +27,8 @@ def ask(
     transfer: o.Transfer = False,
     device: o.Device = "auto",
     exact: o.Exact = False,
-    endpoint: Annotated[
-        str | None,
-        Option(
-            metavar="URL",
-            help="Answer through this OpenAI-compatible server; --model is its name for the model.",
-            rich_help_panel="Model",
-        ),
-    ] = None,
-    concurrency: Annotated[
-        int, Option(min=1, max=64, help="Requests to an endpoint at once.", rich_help_panel="Batch")
-    ] = 4,
+    endpoint: o.Endpoint = None,
+    concurrency: o.Concurrency = o.CONCURRENCY,
     limit: o.Limit = None,
     shard: o.Shard = None,
     engine: o.Engine = "local",
@@ -50,8 +39,9 @@ def ask(
 
     Example: autov ask receipt.jpg "What is the total?" --brief
     """
-    from autov_cli.cli.batch import Batch, Task, finish
+    from autov_cli.cli.batch import Batch, finish
     from autov_cli.pipeline.plan import Lineup
+    from autov_cli.pipeline.task import Task
 
     batch = Batch(
         images, question, questions, out, as_json, limit, shard, engine, overwrite, dry_run
@@ -59,7 +49,7 @@ def ask(
     lineup = Lineup(model, ranker, device, exact, transfer, endpoint)
     plan = lineup.plan(detail, pool, candidate, brief, max_new_tokens)
     step, lanes = "autov_cli.pipeline.worker:ask_step", concurrency if endpoint else None
-    task = Task("ask", lineup, plan, step, _FIELDS, lanes=lanes)
+    task = Task("ask", lineup, plan, step, _FIELDS, ranks=True, answers=True, lanes=lanes)
     finish(batch.run(task, _show_answer if batch.single else _show_line))
 
 

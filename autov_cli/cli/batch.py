@@ -1,56 +1,23 @@
 """What the commands that take images have in common: read the rows, run the job, print."""
 
-import pkgutil
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import typer
 
-from autov_cli.cli.output import say, show
+from autov_cli.cli.output import say, show_json
 from autov_cli.cli.progress import Progress
 from autov_cli.data.questions import read_inputs
 from autov_cli.errors import AutoVError, InputError
 from autov_cli.jobs import layout, rows
 from autov_cli.jobs.run import Job, Row, Summary, run_job
-from autov_cli.pipeline.plan import Lineup, Plan
-from autov_cli.types import Example, Worker
-
-if TYPE_CHECKING:
-    from autov_cli.zoo.models import Model
-
-
-@dataclass(frozen=True)
-class Task:
-    """What a command does to each row."""
-
-    command: str
-    lineup: Lineup
-    plan: Plan
-    step: str  # an import string, so that a finished job's rerun does not import torch
-    fields: tuple[str, ...]
-    step_options: Mapping[str, Any] = field(default_factory=dict)
-    lanes: int | None = None
-
-    def make_worker(self) -> Worker:
-        from autov_cli.pipeline.worker import PipelineWorker
-
-        step = partial(pkgutil.resolve_name(self.step), **self.step_options)
-        return PipelineWorker(self.lineup, self.plan, step, self.lanes)
-
-    def models(self) -> list["Model"]:
-        needs_answerer = self.command == "ask" and not self.lineup.endpoint
-        return [self.lineup.backbone(self.plan), *([self.lineup.model] if needs_answerer else [])]
-
-    def settings(self) -> dict[str, Any]:
-        ranks, answers = self.command in ("rank", "ask"), self.command == "ask"
-        settings = self.lineup.settings(self.plan, ranks, answers)
-        if self.command == "label":
-            settings |= {"brief": self.plan.brief, **self.step_options}
-        return settings
+from autov_cli.lazy import lazy
+from autov_cli.pipeline.task import Task
+from autov_cli.types import Example
 
 
 @dataclass(frozen=True)
@@ -72,36 +39,46 @@ class Batch:
     def single(self) -> bool:
         return self.question is not None and not self.images.is_dir()
 
-    def run(self, task: Task, show_row: Callable[[Row], None] | None = None) -> Summary:
+    @lazy
+    def examples(self) -> list[Example]:
+        inputs = read_inputs(self.images, self.question, self.questions, skip=self.out)
+        for notice in inputs.notices:
+            say(notice)
+        return inputs.examples[: self.limit]
+
+    def require_answers(self) -> None:
+        if not any(each.gold for each in self.examples):
+            raise InputError(f"No row of {self.questions} has an answer; add an `answers` field.")
+
+    def run(
+        self, task: Task, show_row: Callable[[Row], None] | None = None, out: Path | None = None
+    ) -> Summary:
         """`show_row` prints a row for people. Rows saved for a folder are printed only as JSON."""
-        shard = _parse_shard(self.shard)
-        examples = self._examples(task)
+        shard, examples = _parse_shard(self.shard), self.examples
         if not self.dry_run:
             # Before any row, so that workers never download and a revision is on record.
-            for model in task.models():
+            for model in task.models().values():
                 model.fetch()
         job = Job(
             task.command,
             task.settings(),
-            out=self.out,
+            out=out or self.out,
             shard=shard,
             overwrite=self.overwrite,
             engine=self.engine,
             dry_run=self.dry_run,
             gpu=self.engine == "ray" and _wants_gpu(task.lineup.device),
-            uses_gold=task.command == "label",
+            uses_gold=task.uses_gold,
             fields=task.fields,
-            inputs=(Path(self.questions),) if self.questions else (),
+            flat=self.single,
+            inputs=(Path(self.questions or self.images),),
         )
-        emit = partial(self._emit, show_row, examples)
+        make_worker = (task.portable() if self.engine == "ray" else task).make_worker
+        emit = partial(self._emit, show_row)
         with _Listener(self, None if self.out else emit) as listener:
-            summary = run_job(examples, task.make_worker, job, listener)
+            summary = run_job(examples, make_worker, job, listener)
         if self.dry_run and self.as_json:
-            show(
-                rows.encode({name: getattr(summary, name) for name in summary.__slots__})
-                .decode()
-                .rstrip()
-            )
+            show_json(asdict(summary))
         elif self.out and not self.dry_run and (self.as_json or self.single):
             for row in rows.read(
                 self.out / layout.results_name(shard or layout.WHOLE), failed=True
@@ -109,27 +86,15 @@ class Batch:
                 emit(row)
         return summary
 
-    def _examples(self, task: Task) -> list[Example]:
-        inputs = read_inputs(self.images, self.question, self.questions, skip=self.out)
-        for notice in inputs.notices:
-            say(notice)
-        if task.command == "label" and not any(each.gold for each in inputs.examples):
-            raise InputError(f"No row of {self.questions} has an answer; add an `answers` field.")
-        return inputs.examples[: self.limit]
-
-    def _emit(
-        self, show_row: Callable[[Row], None] | None, examples: list[Example], row: Row
-    ) -> None:
+    def _emit(self, show_row: Callable[[Row], None] | None, row: Row) -> None:
         if self.as_json:
-            show(
-                rows.encode({k: v for k, v in row.items() if k != "fingerprint"}).decode().rstrip()
-            )
+            show_json({k: v for k, v in row.items() if k != "fingerprint"})
         elif show_row and not row["error"]:
             show_row(row)
         if self.single and row["error"]:
             from autov_cli.data.images import load_image
 
-            load_image(examples[0].path)  # an unusable image has an exit code of its own
+            load_image(self.images)  # an unusable image has an exit code of its own
             raise AutoVError(row["error"])
 
 

@@ -26,8 +26,9 @@ def candidates(
 
     Example: autov candidates chart.png "Which bar is highest?" -o out/
     """
-    from autov_cli.cli.batch import Batch, Task, finish
+    from autov_cli.cli.batch import Batch, finish
     from autov_cli.pipeline.plan import Lineup
+    from autov_cli.pipeline.task import Task
 
     batch = Batch(
         images, question, questions, out, as_json, limit, shard, engine, overwrite, dry_run

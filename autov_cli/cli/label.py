@@ -9,12 +9,10 @@ from autov_cli.zoo import DEFAULT_MODEL
 
 def label(
     images: o.Images,
-    questions: Annotated[
-        str, Option("--questions", "-q", metavar="FILE", help="Rows with `answers`; - for stdin.")
-    ],
+    questions: o.GoldQuestions,
     out: o.RequiredOut,
     as_json: o.Json = False,
-    brief: Annotated[bool, Option(help="Ask for short answers.")] = True,
+    brief: o.Brief = True,
     grade: Annotated[
         bool, Option("--grade", help="Also answer from each candidate, and score the replies.")
     ] = False,
@@ -35,16 +33,20 @@ def label(
     """
     from dataclasses import replace
 
-    from autov_cli.cli.batch import Batch, Task, finish
+    from autov_cli.cli.batch import Batch, finish
     from autov_cli.jobs.run import read_rows
     from autov_cli.pipeline.plan import Lineup
+    from autov_cli.pipeline.task import Task
     from autov_cli.ranker.filters import apply_filters
 
     batch = Batch(images, None, questions, out, as_json, limit, shard, engine, overwrite, dry_run)
+    batch.require_answers()
     lineup = Lineup(model, device=device, exact=exact)
     plan = replace(lineup.plan_drawing(detail, pool), brief=brief)
-    step = "autov_cli.label:label_step"
-    summary = batch.run(Task("label", lineup, plan, step, ("losses",), {"grade": grade}))
+    step = "autov_cli.training.label:label_step"
+    summary = batch.run(
+        Task("label", lineup, plan, step, ("losses",), {"grade": grade}, uses_gold=True)
+    )
     if not dry_run:
         losses = [list(row["losses"].values()) for row in read_rows(out) if not row["error"]]
         say(f"{len(losses):,} labelled: {apply_filters(losses)}.")

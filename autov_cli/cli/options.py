@@ -13,6 +13,11 @@ Questions = Annotated[
     str | None,
     Option("--questions", "-q", metavar="FILE", help="JSONL, JSON, CSV or TSV rows; - for stdin."),
 ]
+GoldQuestions = Annotated[
+    str, Option("--questions", "-q", metavar="FILE", help="Rows with `answers`; - for stdin.")
+]
+Brief = Annotated[bool, Option(help="Ask for short answers.")]
+MaxNewTokens = Annotated[int, Option(min=1, help="Cut answers here.")]
 Out = Annotated[
     Path | None, Option("--out", "-o", help="Save rows in this folder; a rerun continues there.")
 ]
@@ -41,6 +46,19 @@ Exact = Annotated[
     Option(
         "--exact", help="Encode and answer with transformers' own code.", rich_help_panel=_MODEL
     ),
+]
+
+Endpoint = Annotated[
+    str | None,
+    Option(
+        metavar="URL",
+        help="Answer through this OpenAI-compatible server; --model is its name for the model.",
+        rich_help_panel=_MODEL,
+    ),
+]
+CONCURRENCY = 4
+Concurrency = Annotated[
+    int, Option(min=1, max=64, help="Requests to an endpoint at once.", rich_help_panel=_BATCH)
 ]
 
 Detail = Annotated[

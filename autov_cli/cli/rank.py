@@ -32,15 +32,18 @@ def rank(
 
     Example: autov rank ./images --questions q.jsonl -o best/
     """
-    from autov_cli.cli.batch import Batch, Task, finish
+    from autov_cli.cli.batch import Batch, finish
     from autov_cli.pipeline.plan import Lineup
+    from autov_cli.pipeline.task import Task
 
     batch = Batch(
         images, question, questions, out, as_json, limit, shard, engine, overwrite, dry_run
     )
     lineup = Lineup(model, ranker, device, exact, transfer)
     plan, step = lineup.plan(detail, pool, candidate), "autov_cli.pipeline.worker:rank_step"
-    task = Task("rank", lineup, plan, step, ("best", "scores"), {"with_files": out is not None})
+    task = Task(
+        "rank", lineup, plan, step, ("best", "scores"), {"with_files": out is not None}, ranks=True
+    )
     finish(batch.run(task, _show_scores if batch.single else _show_line))
 
 

@@ -80,7 +80,10 @@ class Folder:
         with self._using():
             if row_id in self._offsets:
                 self._delete_files(rows.read_at(self._results, self._offsets[row_id]))
-            names = (f"{layout.row_folder(row_id)}/{name}" for name in files)
+            if self._job.flat:
+                self._reserve(files)
+            place = "" if self._job.flat else f"{layout.row_folder(row_id)}/"
+            names = (f"{place}{name}" for name in files)
             return {
                 name: self._write_file(self.out / name, data)
                 for name, data in zip(names, files.values(), strict=True)
@@ -189,6 +192,17 @@ class Folder:
         if self._results.exists():
             found = rows.index(self._results).items()
             rows.keep(self._results, [at for key, at in found if key in wanted], self._scratch)
+
+    def _reserve(self, files: Mapping[str, bytes]) -> None:
+        """At the top of the folder a name proves nothing, so autov's files are known by content."""
+        written = self._private / "written"
+        for path in filter(Path.exists, (self.out / name for name in files)):
+            is_input = any(source.exists() and path.samefile(source) for source in self._job.inputs)
+            if is_input or not (written / digest(path.read_bytes())).exists():
+                raise InputError(f"The job would replace {path}: choose another output folder.")
+        written.mkdir(exist_ok=True)
+        for data in files.values():
+            (written / digest(data)).touch()
 
     def _write_file(self, path: Path, data: bytes) -> str:
         content = digest(data)

@@ -23,7 +23,8 @@ class Job:
     gpu: bool = False  # each Ray worker wants one
     uses_gold: bool = False  # a row is redone when its gold changes
     fields: tuple[str, ...] = ()  # the result fields, which are null in an error row
-    inputs: tuple[Path, ...] = ()  # files besides the images that the job must not replace
+    flat: bool = False  # there is one question, and its files go straight into `out`
+    inputs: tuple[Path, ...] = ()  # files that the job must not replace
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,7 +33,7 @@ def run_on_ray(
 ) -> None:
     """Run each group, the questions of one image, and record the results as they arrive."""
     if not all(map(find_spec, ("ray", "pyarrow"))):
-        raise InputError("--engine ray needs Ray: run pip install 'autov[ray]'.")
+        raise InputError("--engine ray needs Ray: run pip install 'ray[data]<2.64'.")
     with _connected():
         from ray._private.state import available_resources_per_node
 

@@ -50,7 +50,7 @@ class AutoV:
             self._lineup.model  # noqa: B018 - a wrong name fails here, not at the first question
 
     @overload
-    def candidates(self, image: One, question: str, **options: Any) -> list[Candidate]: ...  # type: ignore[overload-overlap]
+    def candidates(self, image: One, question: str, **options: Any) -> list[Candidate]: ...
     @overload
     def candidates(
         self, image: Many, question: str | None = None, **options: Any
@@ -69,7 +69,7 @@ class AutoV:
         )
 
     @overload
-    def rank(self, image: One, question: str, **options: Any) -> Ranking: ...  # type: ignore[overload-overlap]
+    def rank(self, image: One, question: str, **options: Any) -> Ranking: ...
     @overload
     def rank(
         self, image: Many, question: str | None = None, **options: Any
@@ -87,7 +87,7 @@ class AutoV:
         return self._run(Sitting.rank, image, question, self._lineup.plan(detail, pool, candidate))
 
     @overload
-    def ask(self, image: One, question: str, **options: Any) -> Answer: ...  # type: ignore[overload-overlap]
+    def ask(self, image: One, question: str, **options: Any) -> Answer: ...
     @overload
     def ask(self, image: Many, question: str | None = None, **options: Any) -> Iterator[Answer]: ...
     def ask(  # type: ignore[misc]

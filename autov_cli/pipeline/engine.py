@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import torch
 from PIL.Image import Image
@@ -91,16 +92,10 @@ class Sitting:
 
     @torch.inference_mode()
     def ask(self, question: str) -> Answer:
-        choice, plan = self._choose(question, needs_scores=False), self.plan
-        encoded = {view for views in choice.shown.values() for view in views}
-        if self._engine.lineup.endpoint:
-            text = with_instruction(question, Adapter.brief) if plan.brief else question
-            reply = self._engine.endpoint.generate(choice.winner.images, text, plan.max_new_tokens)
-        else:
-            reused = None if plan.transferred else choice.shown.get(choice.winner)
-            views = reused or self._answering.encode([choice.winner])[0]
-            encoded.update(views)
-            reply = self._generate(views, question)
+        choice = self._choose(question, needs_scores=False)
+        views = self.views_to_answer(choice.winner, choice.shown.get(choice.winner))
+        reply = self.reply(choice.winner, views, question)
+        encoded = {*views, *chain(*choice.shown.values())}
         if choice.winner.subject.has_attention:
             encoded.add(self.scene.view)
         return Answer(
@@ -110,22 +105,36 @@ class Sitting:
             answer=reply.text,
             truncated=reply.truncated,
             confidence=reply.confidence,
-            detail=plan.answer_detail,
+            detail=self.plan.answer_detail,
             image_tokens=sum(len(view.tokens) for view in encoded),
             usage=reply.usage,
         )
 
-    def _generate(self, views: Sequence[View], question: str) -> Reply:
-        adapter = self._answering.adapter
-        text = with_instruction(question, adapter.brief) if self.plan.brief else question
-        return adapter.generate([adapter.prompt(views, text)], self.plan.max_new_tokens)[0]
+    def views_to_answer(
+        self, candidate: Candidate, ranked: tuple[View, ...] | None = None
+    ) -> tuple[View, ...]:
+        """The answering model's tokens for a candidate: those that were ranked, if they are its."""
+        if self._engine.lineup.endpoint:
+            return ()
+        if ranked and not self.plan.transferred:
+            return ranked
+        return self._answering.encode([candidate])[0]
+
+    def reply(self, candidate: Candidate, views: Sequence[View], question: str) -> Reply:
+        adapter, limit = self._answering.adapter if views else None, self.plan.max_new_tokens
+        text = (
+            with_instruction(question, (adapter or Adapter).brief) if self.plan.brief else question
+        )
+        if not adapter:
+            return self._engine.endpoint.generate(candidate.images, text, limit)
+        return adapter.generate([adapter.prompt(views, text)], limit)[0]
 
     def _choose(self, question: str, needs_scores: bool) -> _Choice:
         candidates = self.scene.candidates(question, self.plan.pool)
         if len(candidates) == 1:
             return _Choice(candidates[0])
         original = next((each for each in candidates if each.name == ORIGINAL), None)
-        settled = original if original and _wants_whole_picture(candidates) else None
+        settled = original if original and wants_whole_picture(candidates) else None
         if settled and not needs_scores:
             return _Choice(settled)
         shown, card = self.scene.encode(candidates), self._engine.lineup.ranker.card
@@ -138,7 +147,7 @@ class Sitting:
         return _Choice(winner, scores, dict(zip(candidates, shown, strict=True)))
 
 
-def _wants_whole_picture(candidates: Sequence[Candidate]) -> bool:
+def wants_whole_picture(candidates: Sequence[Candidate]) -> bool:
     subject = candidates[0].subject
     if is_about_whole_picture(subject.question):
         return True

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
 from autov_cli.candidates import default_pool, find_maker, parse_pool
 from autov_cli.errors import InputError
@@ -90,24 +90,6 @@ class Lineup:
         if ranks:
             self._check_pool(names, transferred)
         return Plan(names, level, answer_level, transferred, brief, max_new_tokens)
-
-    def settings(self, plan: Plan, ranks: bool, answers: bool) -> dict[str, Any]:
-        """What decides a row's result, for a job to record and compare."""
-        settings: dict[str, Any] = {"detail": plan.detail, "pool": plan.pool, "exact": self.exact}
-        if ranks and (len(plan.pool) > 1 or plan.transferred):
-            settings |= {"ranker_revision": self.ranker.card.revision}
-        if self.endpoint:
-            from autov_cli.vlm.endpoint import Endpoint
-
-            url = Endpoint(self.endpoint, str(self.model_name)).public_url
-            settings |= {"model": self.model_name, "endpoint": url}
-        else:
-            model = self.model if answers else self.backbone(plan)
-            settings |= {"model": model.source, "model_revision": model.revision}
-        if answers:
-            settings |= {"brief": plan.brief, "max_new_tokens": plan.max_new_tokens}
-            settings |= {"answer_detail": plan.answer_detail}
-        return settings
 
     def _ranked_pool(self, level: Detail, transferred: bool) -> tuple[str, ...]:
         card = self.ranker.card

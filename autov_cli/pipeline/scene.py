@@ -59,12 +59,13 @@ class Scene:
             [views[-1] for views in shown], candidates[0].subject.question
         )
         attends = any(each.maker.attends for each in candidates)
+        # In bf16, as they are stored: the head then scores live and stored features alike.
         return [
-            Features(visual, text, torch.tensor(self._cues(each, attends)))
+            Features(visual.bfloat16(), text.bfloat16(), self._cues(each, attends))
             for each, (visual, text) in zip(candidates, states, strict=True)
         ]
 
-    def _cues(self, candidate: Candidate, attends: bool) -> list[float]:
+    def _cues(self, candidate: Candidate, attends: bool) -> torch.Tensor:
         """Facts that one tile's tokens cannot show, each scaled to about -1..1."""
         cues = {
             "tiled": float(len(self.view.tokens) > len(self.view.overview)),
@@ -75,7 +76,7 @@ class Scene:
             cues["divergence"] = 4 * (subject.attention.divergence - 0.6)
             cues["image_attention"] = 4 * float(subject.attention.asked.sum()) - 1
             cues["window_share"] = 4 * (subject.relevance.share(box) - 0.6) if box else 0
-        return [cues.get(name, 0.0) for name in CUES]
+        return torch.tensor([cues.get(name, 0.0) for name in CUES], dtype=torch.bfloat16)
 
     def _drawing(self, candidate: Candidate) -> Image:
         if candidate.maker.beside or self.detail != "low" or self._canvas is self.image:

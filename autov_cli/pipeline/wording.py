@@ -5,17 +5,17 @@ import re
 # A closing sentence about the answer's length, as people and benchmarks write it.
 _INSTRUCTION = re.compile(
     r"(?<=[?.!:\n])[ \t]{0,8}\(?(?:please )?(?:give|answer|reply|respond|provide|keep|be|use)\b"
-    r"[^?.!\n]{0,60}\b(?:brief(?:ly)?|short(?:ly)?|concise(?:ly)?|(?:single|one|few) (?:word|phrase)s?"
-    r"|option's letter)\b[^?.!\n]{0,60}[.!)]{0,2}\Z",
+    r"[^?.!\n]{0,60}\b(?:brief(?:ly)?|short(?:ly)?|concise(?:ly)?"
+    r"|(?:single|one|few) (?:word|phrase)s?|option's letter)\b[^?.!\n]{0,60}[.!)]{0,2}\Z",
     re.IGNORECASE,
 )
 _PICTURE = r"(?:this|that|it|here|(?:this|that|the) (?:image|picture|photo(?:graph)?|scene))"
 _WHOLE_PICTURE = re.compile(
-    r"\b(?:describe|description of th|caption (?:this|for|the)|(?:write|give|suggest) (?:me )?a"
-    r" (?:\w+ )?(?:caption|story|poem|title|description)|alt[ -]text|summari[sz]e|summary of|overview"
+    r"\b(?:describe|description of th|caption (?:this|for|the)|alt[ -]text|summari[sz]e|summary of"
+    r"|(?:write|give|suggest) (?:me )?a (?:\w+ )?(?:caption|story|poem|title|description)|overview"
     r"|transcribe|(?:all|every) (?:of )?(?:the )?(?:text|words?|objects?|items?|things)|everything"
-    r"|unusual|strange|weird|surprising|funny|out of place|stands? out|(?:is|'s|anything) (?:odd|wrong)"
-    r"|going on|happening|mood|atmosphere|what (?:do|can) you see|tell me about)\b"
+    r"|unusual|strange|weird|surprising|funny|out of place|stands? out|going on|happening"
+    r"|(?:is|'s|anything) (?:odd|wrong)|mood|atmosphere|what (?:do|can) you see|tell me about)\b"
     rf"|\b(?:what(?: is|'s)(?: (?:shown |depicted )?in)?|explain|what does) {_PICTURE}"
     r"(?: (?:about|of|show|depict))?\W*\Z",
     re.IGNORECASE,

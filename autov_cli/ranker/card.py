@@ -46,8 +46,8 @@ class Card:
             raise InputError(f"{folder / damaged[0]} fails its checksum; copy or train it again.")
         return card
 
-    def to_bytes(self) -> bytes:
-        return (json.dumps({"format": FORMAT, **asdict(self)}, indent=2) + "\n").encode()
+    def to_bytes(self, indent: int | None = 2) -> bytes:
+        return (json.dumps({"format": FORMAT, **asdict(self)}, indent=indent) + "\n").encode()
 
     def kind(self, candidate: str) -> int:
         return self.candidates.index(candidate) + 1 if candidate in self.candidates else 0

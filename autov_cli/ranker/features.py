@@ -50,9 +50,9 @@ def _padded(rows: list[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def to_bytes(features: Mapping[str, Features]) -> bytes:
-    """One question's features by candidate name, in bf16."""
+    """One question's features by candidate name."""
     tensors = {
-        f"{name}.{part.name}": getattr(each, part.name).to("cpu", torch.bfloat16, copy=True)
+        f"{name}.{part.name}": getattr(each, part.name).to("cpu", copy=True)
         for name, each in features.items()
         for part in fields(each)
     }

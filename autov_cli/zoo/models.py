@@ -146,7 +146,7 @@ def _download(repository: str, revision: str | None) -> Path:
         raise InputError(
             f"The hub has no model {repository} that you may read; check its name."
         ) from error
-    except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
+    except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:  # type: ignore[attr-defined]
         raise FatalError(
             f"{repository} is not on this machine and the hub did not supply it; "
             "check the network and HF_HUB_OFFLINE, or give a local folder as --model."

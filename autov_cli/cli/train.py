@@ -1,0 +1,97 @@
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from autov_cli.cli import options as o
+from autov_cli.cli.output import say, show, show_table
+from autov_cli.errors import InputError
+
+if TYPE_CHECKING:
+    from autov_cli.training.loop import Epoch
+
+
+def _setting(text: str, **limits: Any) -> Any:
+    return Option(help=text, rich_help_panel="Settings that replace the method's own", **limits)
+
+
+def train(
+    labels: Annotated[list[Path], Argument(help="Folders that `autov label` wrote.")],
+    out: Annotated[Path, Option("--out", "-o", help="The ranker's folder.")],
+    method: Annotated[
+        Literal["autov", "paper", "gate"],
+        Option(help="Our settings, the paper's, or its GateNet baseline.", case_sensitive=False),
+    ] = "autov",
+    pool: Annotated[str | None, Option(metavar="A,B,C", help="Train on these alone.")] = None,
+    note: Annotated[
+        list[str] | None, Option(help="A line for the card: data, licence, command. Repeatable.")
+    ] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace a ranker in OUT.")] = False,
+    as_json: o.Json = False,
+    device: o.Device = "auto",
+    epochs: Annotated[int | None, _setting("The most passes over the labels.", min=1)] = None,
+    patience: Annotated[
+        int | None, _setting("Epochs to wait for a gain; 0 waits on.", min=0)
+    ] = None,
+    hidden: Annotated[int | None, _setting("The mappers' width.", min=1)] = None,
+    batch: Annotated[int | None, _setting("Questions in a step, on each device.", min=1)] = None,
+    learning_rate: Annotated[float | None, _setting("The mappers' rate.", min=0)] = None,
+    seed: Annotated[int | None, _setting("For the split and the weights.", min=0)] = None,
+) -> None:
+    """Train a ranker on labels; writes safetensors, an ONNX head and a card.
+
+    Example: autov train labels/ -o my-ranker/
+    """
+    from dataclasses import replace
+
+    from autov_cli.candidates import parse_pool
+    from autov_cli.training.recipe import METHODS
+
+    _check_out(out, overwrite)
+    given = {"epochs": epochs, "patience": patience, "hidden": hidden, "batch": batch}
+    changes: dict[str, Any] = given | {"learning_rate": learning_rate, "seed": seed}
+    recipe = replace(METHODS[method], **{k: v for k, v in changes.items() if v is not None})
+
+    from autov_cli.training.dataset import read_labels
+    from autov_cli.training.run import train_ranker
+
+    found = read_labels(labels, parse_pool(pool) if pool else None)
+    card = train_ranker(found, out, recipe, device, note or (), _track, _report)
+    if not card:
+        return
+    say(f"Saved epoch {card.training['best_epoch']} in {out}.")
+    if as_json:
+        show(card.to_bytes(indent=None).decode().rstrip())
+        return
+    lines = (
+        (detail, name, each["n"], each["loss"], each.get("grade", "-"))
+        for detail, strategies in card.training["validation"].items()
+        for name, each in strategies.items()
+    )
+    show_table([("detail", "pick", "validated", "loss", "grade"), *lines])
+
+
+def _check_out(out: Path, overwrite: bool) -> None:
+    from autov_cli.ranker.card import CARD, HEAD, WEIGHTS
+
+    if found := next((out / n for n in (CARD, WEIGHTS, HEAD) if (out / n).exists()), None):
+        if not overwrite:
+            raise InputError(f"{found} exists; choose another folder, or pass --overwrite.")
+    elif out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file; give a folder for the ranker.")
+
+
+def _track(batches: Iterable[Any], number: int) -> Iterable[Any]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    hidden = not console.is_terminal
+    return track(batches, f"Epoch {number}", console=console, transient=True, disable=hidden)
+
+
+def _report(epoch: "Epoch") -> None:
+    say(
+        f"Epoch {epoch.number}: loss {epoch.train_loss:.4f}, validation {epoch.validation_loss:.4f}"
+    )

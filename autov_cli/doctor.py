@@ -1,0 +1,90 @@
+"""Check that this installation can do its work, and say how to fix what it cannot."""
+
+import os
+import platform
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+
+from autov_cli.data.files import home
+from autov_cli.jobs.work import sentence
+from autov_cli.ranker.card import HEAD
+from autov_cli.zoo import DEFAULT_MODEL
+from autov_cli.zoo.models import find_model
+from autov_cli.zoo.rankers import find_ranker
+
+_RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
+_PACKAGES = ("autov", "torch", "transformers", *_RUNTIMES, "openvino", "pillow", "ray")
+_REINSTALL_RUNTIME = "pip uninstall onnxruntime onnxruntime-gpu, then install one of them"
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    found: str
+    fix: str | None = None  # None: all is well
+
+
+def examine(device: str) -> Iterator[Finding]:
+    from huggingface_hub import constants
+
+    yield _versions()
+    yield _attempt("device", _device, device, "use --device auto, or reinstall torch")
+    yield _attempt("onnx provider", _provider, device, _REINSTALL_RUNTIME)
+    yield _folder("home", home(), "AUTOV_HOME")
+    yield _folder("model cache", Path(constants.HF_HUB_CACHE), "HF_HOME")
+    pulled = find_model(DEFAULT_MODEL).folder_if_present()
+    stuck = not pulled and constants.HF_HUB_OFFLINE
+    yield Finding(
+        DEFAULT_MODEL,
+        "pulled" if pulled else "not pulled; its first use downloads it",
+        f"unset HF_HUB_OFFLINE and run `autov zoo pull {DEFAULT_MODEL}`" if stuck else None,
+    )
+
+
+def _attempt(
+    check: str, probe: Callable[[str], tuple[str, str | None]], device: str, fix: str
+) -> Finding:
+    try:
+        return Finding(check, *probe(device))
+    except Exception as error:  # a broken installation can raise anything
+        return Finding(check, sentence(error), fix)
+
+
+def _versions() -> Finding:
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    found = [f"{name} {installed[name]}" for name in _PACKAGES if name in installed]
+    clash = all(name in installed for name in _RUNTIMES)  # they share one import folder
+    text = ", ".join([f"python {platform.python_version()}", *found])
+    return Finding("versions", text, _REINSTALL_RUNTIME if clash else None)
+
+
+def _device(device: str) -> tuple[str, str | None]:
+    import torch
+
+    from autov_cli.vlm.hardware import CORES, Hardware
+
+    hardware = Hardware.choose(device)
+    unused = shutil.which("nvidia-smi") and device == "auto" and not torch.cuda.is_available()
+    fix = f"update the NVIDIA driver, or install a torch built for it (this: {torch.__version__})"
+    return f"{hardware}, {CORES} cores", fix if unused else None
+
+
+def _provider(device: str) -> tuple[str, str | None]:
+    from autov_cli.ranker.runtime import Head
+    from autov_cli.vlm.hardware import Hardware
+
+    chosen = Hardware.choose(device).device
+    provider = Head(find_ranker(DEFAULT_MODEL).folder / HEAD, chosen).provider
+    stranded = chosen.type == "cuda" and "CUDA" not in provider
+    return provider, "install an onnxruntime-gpu built for torch's CUDA" if stranded else None
+
+
+def _folder(check: str, folder: Path, variable: str) -> Finding:
+    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    free = shutil.disk_usage(existing).free / 1e9
+    usable = existing.is_dir() and os.access(existing, os.W_OK) and free > 1
+    fix = f"set {variable} to a folder that you can write to, with room"
+    return Finding(check, f"{folder}, {free:.0f} GB free", None if usable else fix)

@@ -1,0 +1,83 @@
+"""An evaluation's folder: the trials to run in it, and the report made from them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from autov_cli import metrics
+from autov_cli.data.files import write_atomic
+from autov_cli.errors import InputError
+from autov_cli.jobs.layout import RUN
+from autov_cli.pipeline.plan import Lineup
+from autov_cli.pipeline.task import Task
+from autov_cli.types import ORIGINAL, Example
+from autov_cli.zoo.rankers import find_ranker
+
+STOCK = "stock"
+_TABLE, _SCORES = "report.json", "scores.jsonl"
+
+
+class Study:
+    def __init__(
+        self, out: Path, examples: Sequence[Example], lineup: Lineup, gate: Path | None
+    ) -> None:
+        self._out, self._examples, self._lineup = out, examples, lineup
+        self._rankers = {"autov": lineup.ranker}
+        if gate:
+            self._rankers["gate"] = baseline = find_ranker(gate)
+            if baseline.card.backbone_revision != lineup.ranker.card.backbone_revision:
+                raise InputError(
+                    f"{gate} was trained on {baseline.card.backbone}, and the ranker on "
+                    f"{lineup.ranker.card.backbone}; train both on one model's labels."
+                )
+        for example in examples:
+            if example.gold:
+                metrics.metric_name(example.gold, example.choices)
+            elif not example.error:
+                raise InputError(f"Row {example.id} has no answer to score; add one, or drop it.")
+        ours = (self.folder(STOCK) / RUN).exists()
+        if not ours and (taken := [out / n for n in (_TABLE, _SCORES) if (out / n).exists()]):
+            raise InputError(f"{taken[0]} is not from `autov eval`; choose another output folder.")
+
+    def folder(self, trial: str) -> Path:
+        return self._out / "trials" / trial
+
+    def tasks(
+        self, details: str, pool: str | None, brief: bool, max_new_tokens: int, lanes: int | None
+    ) -> dict[str, Task]:
+        """By trial: the stock model's, then one for each detail."""
+        exact = replace(self._lineup, exact=True)
+        runs = {STOCK: (exact, exact.plan("high", None, ORIGINAL, brief, max_new_tokens))}
+        for detail in details.lower().replace(",", " ").split():
+            plan = self._lineup.plan(detail, pool, None, brief, max_new_tokens)
+            runs[plan.answer_detail] = self._lineup, plan
+        step, fields = "autov_cli.evaluation.trial:trial_step", ("trials", "whole_picture", "parts")
+        return {
+            name: Task("eval", lineup, plan, step, fields, answers=True, lanes=lanes)
+            for name, (lineup, plan) in runs.items()
+        }
+
+    def report(self, trials: Iterable[str]) -> dict[str, Any]:
+        """Write the report's files, and return its table."""
+        from autov_cli.evaluation.strategies import stock_strategy, strategies_at
+        from autov_cli.evaluation.summary import summarise
+
+        examples = self._examples
+        strategies = [stock_strategy(self.folder(STOCK), examples, _grade)]
+        for name in (each for each in trials if each != STOCK):
+            strategies += strategies_at(name, self.folder(name), examples, _grade, self._rankers)
+        report = summarise(examples, strategies)
+        report |= {"model": str(self._lineup.model_name), "ranker": self._lineup.ranker.name}
+        rows = (
+            {"id": example.id, **{s.name: round(s.picks[index].score, 3) for s in strategies}}
+            for index, example in enumerate(examples)
+        )
+        write_atomic(self._out / _SCORES, "".join(f"{json.dumps(row)}\n" for row in rows).encode())
+        write_atomic(self._out / _TABLE, f"{json.dumps(report, indent=1)}\n".encode())
+        return report
+
+
+def _grade(example: Example, reply: str) -> float:
+    return metrics.score(reply, example.gold, example.choices) if example.gold else 0.0

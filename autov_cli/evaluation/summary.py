@@ -1,0 +1,79 @@
+"""Each strategy's score with its interval, beside the stock model's."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from autov_cli import metrics
+from autov_cli.evaluation.strategies import Strategy
+from autov_cli.types import Example
+
+FORMAT = 1
+_RESAMPLES = 2000
+
+
+def summarise(examples: Sequence[Example], strategies: Sequence[Strategy]) -> dict[str, Any]:
+    """The first strategy is the baseline. Scores are in points, from 0 to 100."""
+    sources = [each.gold.source if each.gold else None for each in examples]
+    groups = {
+        source: [index for index, each in enumerate(sources) if each == source]
+        for source in sorted(set(filter(None, sources)))
+    }
+    return {
+        "format": FORMAT,
+        "overall": _table(examples, strategies, range(len(examples))),
+        "by_source": {name: _table(examples, strategies, rows) for name, rows in groups.items()},
+    }
+
+
+def intervals(scores: np.ndarray, images: Sequence[object]) -> np.ndarray:
+    """95% bootstrap intervals, (columns, 2), for the column means of (questions, columns).
+
+    Images are resampled, not questions: those about one image succeed and fail together.
+    """
+    places = {image: index for index, image in enumerate(dict.fromkeys(images))}
+    owners = np.array([places[image] for image in images])
+    sums, counts = np.zeros((len(places), scores.shape[1])), np.bincount(owners)
+    np.add.at(sums, owners, scores)
+    random = np.random.default_rng(0)
+    means = []
+    for _ in range(_RESAMPLES):
+        draws = np.bincount(random.integers(len(places), size=len(places)), minlength=len(places))
+        means.append(draws @ sums / (draws @ counts))
+    return np.asarray(np.percentile(means, [2.5, 97.5], axis=0).T)
+
+
+def _table(
+    examples: Sequence[Example], strategies: Sequence[Strategy], rows: Sequence[int]
+) -> list[dict[str, Any]]:
+    scores = 100 * np.array([[each.picks[row].score for each in strategies] for row in rows])
+    gains = scores - scores[:, :1]
+    bounds = intervals(np.hstack([scores, gains]), [examples[row].path for row in rows]).round(1)
+    golds = {row: gold for row in rows if (gold := examples[row].gold)}
+    pope = [row for row, gold in golds.items() if (gold.metric or "").lower() == "pope"]
+    table = []
+    for column, strategy in enumerate(strategies):
+        picks = [strategy.picks[row] for row in rows]
+        finished = [each for each in picks if not each.failed] or picks
+        line = {
+            "strategy": strategy.name,
+            "kind": strategy.kind,
+            "detail": strategy.detail,
+            "n": len(picks),
+            "failed": sum(each.failed or each.reply == "" for each in picks),
+            "score": round(float(scores[:, column].mean()), 1),
+            "interval": bounds[column].tolist(),
+            "gain": round(float(gains[:, column].mean()), 1),
+            "gain_interval": bounds[len(strategies) + column].tolist(),
+            "image_tokens": round(fmean(each.image_tokens for each in finished)),
+            "seconds": round(fmean(each.seconds for each in finished), 2),
+            "picks": dict(Counter(each.candidate for each in picks if each.candidate)),
+        }
+        if pope and strategy.kind != "random":
+            replies = [strategy.picks[row].reply or "" for row in pope]
+            line["pope_f1"] = round(100 * metrics.pope_f1(replies, [golds[row] for row in pope]), 1)
+        table.append(line)
+    return table

@@ -1,0 +1,68 @@
+"""Answer a question from every candidate, once. A strategy is then a choice among the replies."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from autov_cli.pipeline.engine import Sitting, wants_whole_picture
+from autov_cli.ranker import features
+from autov_cli.types import ORIGINAL, Example, Outcome
+from autov_cli.vlm.adapter import View
+from autov_cli.vlm.hardware import CORES
+
+
+@torch.inference_mode()
+def trial_step(sitting: Sitting, example: Example) -> Outcome:
+    """Costs are kept by part, so that a strategy can be charged for the parts that it needs.
+
+    `parts` has the image tokens and the seconds of `look` (the plain image, for the model that
+    ranks), `read` (the same for another model that answers), `locate`, and for each candidate
+    `draw NAME` (its own tile, for ranking) and `answer NAME`.
+    """
+    scene, question, bill = sitting.scene, example.prompt, _Bill()
+    candidates = scene.candidates(question, sitting.plan.pool)
+    ranks, whole_picture = len(candidates) > 1, False
+    if ranks or not sitting.plan.transferred:
+        with bill.part("look") as encoded:
+            encoded.append(scene.view)
+    if ranks:
+        with bill.part("locate"):
+            whole_picture = wants_whole_picture(candidates)
+    with bill.part("read") as encoded:
+        encoded += sitting.views_to_answer(scene.candidates(question, [ORIGINAL])[0])
+    shown: list[tuple[View, ...]] = []
+    trials = {}
+    for each in candidates:
+        with bill.part(f"draw {each.name}") as encoded:
+            shown.append(scene.encode([each])[0] if ranks else ())
+            encoded += shown[-1]
+        with bill.part(f"answer {each.name}") as encoded:
+            encoded += (views := sitting.views_to_answer(each, shown[-1]))
+            reply = sitting.reply(each, views, question)
+        trials[each.name] = {"reply": reply.text, "confidence": reply.confidence, "box": each.box}
+    fields = {"trials": trials, "whole_picture": whole_picture, "parts": bill.parts}
+    if not ranks:
+        return Outcome(fields)
+    stored = dict(zip(sitting.plan.pool, scene.features(candidates, shown), strict=True))
+    return Outcome(fields, {features.FILE: features.to_bytes(stored)})
+
+
+class _Bill:
+    def __init__(self) -> None:
+        self.parts: dict[str, Any] = {}
+        self._charged: set[View] = set()
+
+    @contextmanager
+    def part(self, name: str) -> Iterator[list[View]]:
+        """Times the block, and counts the tokens of the views that it lists, if they are new."""
+        views: list[View] = []
+        start = time.perf_counter()
+        yield views
+        # A lane has only its share of the cores, while the other lanes do as much again.
+        seconds = (time.perf_counter() - start) * torch.get_num_threads() / CORES
+        tokens = sum(len(view.tokens) for view in set(views) - self._charged)
+        self._charged.update(views)
+        self.parts[name] = {"tokens": tokens, "seconds": round(seconds, 4)}

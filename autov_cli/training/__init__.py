@@ -1,0 +1,1 @@
+"""Label questions, and train a ranker on the labels."""

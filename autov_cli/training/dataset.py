@@ -1,0 +1,131 @@
+"""Labelled questions, their split by image, and batches of their stored features."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from safetensors import SafetensorError
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from autov_cli.errors import InputError
+from autov_cli.jobs.run import read_rows, read_run
+from autov_cli.ranker import features
+from autov_cli.ranker.features import Batch
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    image: str  # a digest of its content, the same under any name
+    detail: str
+    path: Path  # of its features
+    names: tuple[str, ...]
+    losses: tuple[float, ...]
+    grades: tuple[float, ...] | None
+
+    def costs(self, weighted: bool) -> list[float]:
+        """What the ranker minimises: the paper's loss, or a bounded measure of being wrong."""
+        if not weighted:
+            return list(self.losses)
+        # A right reply in other words has a high loss, so a grade outweighs it.
+        grades = self.grades or (0,) * len(self.names)
+        return [-math.exp(-loss) - grade for loss, grade in zip(self.losses, grades, strict=True)]
+
+
+@dataclass(frozen=True)
+class Labels:
+    backbone: str
+    backbone_revision: str
+    pools: dict[str, list[str]]  # by detail
+    questions: list[Question]
+
+    @property
+    def candidates(self) -> list[str]:
+        return list(dict.fromkeys(name for pool in self.pools.values() for name in pool))
+
+
+def read_labels(folders: Sequence[Path], pool: Sequence[str] | None = None) -> Labels:
+    """Several folders may be mixed, if one model made them. `pool` keeps some candidates only."""
+    backbones: dict[str, str] = {}
+    pools: dict[str, list[str]] = {}
+    questions = []
+    for folder in folders:
+        run = read_run(folder)
+        if run["command"] != "label":
+            raise InputError(
+                f"{folder} is from `autov {run['command']}`; give one from `autov label`."
+            )
+        settings = run["settings"]
+        backbones[settings["model_revision"]] = settings["model"]
+        names = tuple(name for name in settings["pool"] if not pool or name in pool)
+        if len(names) < 2:
+            raise InputError(
+                f"{folder} has under two of the candidates; label with a larger --pool."
+            )
+        detail = settings["detail"]
+        pools[detail] = list(dict.fromkeys([*pools.get(detail, []), *names]))
+        questions += [
+            Question(
+                row["fingerprint"]["image"].split()[-1],
+                detail,
+                folder / row["files"][0],
+                names,
+                tuple(row["losses"][name] for name in names),
+                tuple(row["grades"][name] for name in names) if row.get("grades") else None,
+            )
+            for row in read_rows(folder)
+            if not row["error"]
+        ]
+    if len(backbones) > 1:
+        raise InputError(
+            f"The labels are from {' and '.join(backbones.values())}; use one model's."
+        )
+    ((revision, backbone),) = backbones.items()
+    return Labels(backbone, revision, pools, questions)
+
+
+def split_by_image(
+    questions: Sequence[Question], share: float, seed: int
+) -> tuple[list[Question], list[Question]]:
+    """Training and validation questions. No image is in both."""
+    images = sorted(
+        {each.image for each in questions},
+        key=lambda image: hashlib.sha256(f"{seed} {image}".encode()).digest(),
+    )
+    if len(images) < 2:
+        raise InputError(
+            f"The labels cover {len(images)} image(s), too few to hold one out; label more."
+        )
+    held_out = set(images[: min(len(images) - 1, max(1, round(share * len(images))))])
+    return (
+        [each for each in questions if each.image not in held_out],
+        [each for each in questions if each.image in held_out],
+    )
+
+
+class Step(NamedTuple):
+    """A batch of questions: their candidates in one row, and the table that they fill."""
+
+    inputs: Batch
+    costs: Tensor  # (questions, most candidates)
+    real: Tensor  # False on padding
+
+
+def collate(questions: Sequence[Question], candidates: Sequence[str], weighted: bool) -> Step:
+    """Features are read for each batch, so memory does not grow with the number of questions."""
+    loaded, kinds = [], []
+    for each in questions:
+        try:
+            loaded += features.load(each.path, each.names)
+        except (OSError, SafetensorError, KeyError) as error:
+            raise InputError(
+                f"{each.path} is damaged; run the same `autov label` again."
+            ) from error
+        kinds += [candidates.index(name) + 1 for name in each.names]
+    costs = [torch.tensor(each.costs(weighted), dtype=torch.float32) for each in questions]
+    real = [torch.ones(len(each), dtype=torch.bool) for each in costs]
+    return Step(Batch.of(loaded, kinds), pad_sequence(costs, True), pad_sequence(real, True))

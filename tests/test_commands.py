@@ -1,0 +1,229 @@
+"""ask, rank and candidates, on a tiny model."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+import tiny
+from conftest import run_cli, saved_rows
+from PIL import Image
+
+from autov_cli.candidates import POOLS
+from autov_cli.vlm.smolvlm import SmolVLM
+
+QUESTION = "What colour is the square?"
+SHORT = ("--max-new-tokens", 4)
+
+
+def results(rows):
+    return [(row["id"], row["best"], row["scores"], row.get("answer")) for row in rows]
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """The size of every image that reaches the tower."""
+    sizes, encode = [], SmolVLM.encode
+
+    def spy(self, images, detail):
+        sizes.extend(image.size for image in images)
+        return encode(self, images, detail)
+
+    monkeypatch.setattr(SmolVLM, "encode", spy)
+    return sizes
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["ask", "--help"], ["zoo", "list"]])
+def test_quick_commands_import_nothing_heavy(arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "autov_cli", *arguments]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.split("|")[-1].strip() for line in log.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "transformers", "huggingface_hub", "PIL"}
+
+
+@pytest.mark.parametrize("detail", ["low", "medium", "high", "auto"])
+def test_ask_prints_the_answer_alone(data, tiny_pair, detail):
+    call = ("ask", data.image, QUESTION, *tiny_pair, *SHORT, "--detail", detail)
+    (row,) = run_cli(*call, "--json").ok().rows
+    assert row["detail"] == detail.replace("auto", "medium")
+    assert row["truncated"] and 0 < row["confidence"] < 1 and row["error"] is None
+    plain = run_cli(*call).ok()
+    assert plain.out.count("\n") == row["answer"].count("\n") + 1
+    assert "cut short" in plain.err
+
+
+def test_rank_prints_a_table(data, tiny_pair):
+    lines = run_cli("rank", data.image, QUESTION, *tiny_pair).ok().out.splitlines()
+    assert {line.split()[0] for line in lines[1:]} == set(POOLS["full"])
+    assert sum(line.endswith("best") for line in lines) == 1
+
+
+def test_above_low_detail_only_zooms_compete(data, tiny_pair):
+    (row,) = run_cli("rank", data.image, QUESTION, *tiny_pair, "--detail", "HIGH", "--json").rows
+    assert tuple(row["scores"]) == POOLS["zooms"]
+
+
+def test_a_folder_equals_its_rows_one_by_one(data, tiny_pair):
+    options = (*tiny_pair, *SHORT, "--detail", "low", "--json")
+    together = run_cli("ask", data.images, "-q", data.questions, *options).ok().rows
+    alone = [
+        run_cli("ask", data.images, "-q", "-", *options, stdin=json.dumps(row)).ok().rows[0]
+        for row in data.rows[:6]
+    ]
+    assert [row["id"] for row in together] == [row["id"] for row in data.rows]
+    assert results(together[:6]) == results(alone)
+    assert [row["image_tokens"] for row in together[:6]] == [row["image_tokens"] for row in alone]
+    assert len({row["answer"] for row in together}) > 1
+
+
+def test_gold_and_file_names_do_not_reach_the_result(data, tiny_pair, tmp_path):
+    shutil.copy(data.image, tmp_path / "the answer is blue.png")
+    row = data.rows[0]
+    other = row | {"image": "the answer is blue.png", "answers": ["blue"], "bbox": [0, 0, 9, 9]}
+    options = ("-q", "-", *tiny_pair, *SHORT, "--detail", "low", "--json")
+    first = run_cli("ask", data.images, *options, stdin=json.dumps(row)).ok()
+    second = run_cli("ask", tmp_path, *options, stdin=json.dumps(other)).ok()
+    assert results(first.rows) == results(second.rows)
+
+
+def test_an_instruction_does_not_change_the_ranking(data, tiny_pair):
+    rows = [
+        run_cli("rank", data.image, QUESTION + ending, *tiny_pair, "--json").ok().rows[0]
+        for ending in ("", "\nGive a very brief answer.", " Answer in one word.")
+    ]
+    assert rows[0]["scores"] == rows[1]["scores"] == rows[2]["scores"]
+
+
+def test_nothing_is_encoded_twice(data, tiny_pair, encoded, monkeypatch):
+    monkeypatch.setattr("autov_cli.pipeline.engine._MIN_DIVERGENCE", 0)
+    call = ("ask", data.images, "-q", data.questions, "--limit", 2, *tiny_pair, *SHORT, "--json")
+    rows = run_cli(*call).ok().rows
+    assert all(len(row["scores"]) == 3 for row in rows)
+    assert encoded.count(Image.open(data.image).size) == 1
+    assert len(encoded) == 1 + 2 * 2  # the image once, and two zooms for each question
+
+
+def test_a_question_about_the_whole_picture_gets_the_plain_image(data, tiny_pair, encoded):
+    (row,) = run_cli("ask", data.image, "what is unusual?", *tiny_pair, *SHORT, "--json").rows
+    assert row["best"] == "original"
+    assert len(encoded) == 1
+
+
+def test_rank_saves_the_winners_images(data, tiny_pair, tmp_path):
+    call = ("rank", data.images, "-q", data.questions, "--limit", 4, *tiny_pair, "-o", tmp_path)
+    assert run_cli(*call, "--pool", "zoom-tight,zoom-wide").ok().out == ""
+    for row in saved_rows(tmp_path):
+        plain, crop = (Image.open(tmp_path / name) for name in row["files"])
+        assert plain.tobytes() == Image.open(data.images / row["image"]).tobytes()
+        assert crop.width < plain.width and row["files"][1].endswith(f"{row['best']}.png")
+
+
+def test_one_question_for_every_image(data, tiny_pair):
+    lines = run_cli("rank", data.images, QUESTION, *tiny_pair, "--limit", 3).ok().out.splitlines()
+    assert [line.split("\t")[0] for line in lines] == ["0.png", "1.png", "2.png"]
+
+
+def test_candidates_writes_a_png_each_and_a_sheet(data, model, tmp_path):
+    for image in ("0.png", "1.png"):  # autov may replace its own files
+        run_cli("candidates", data.images / image, QUESTION, "--model", model, "-o", tmp_path).ok()
+        assert {path.stem for path in tmp_path.glob("*.png")} == {*POOLS["full"], "sheet"}
+        assert Image.open(tmp_path / "circle.png").size == Image.open(data.images / image).size
+
+
+def test_candidates_replaces_neither_a_users_file_nor_its_input(data, model, tmp_path):
+    (tmp_path / "sheet.png").write_text("mine")
+    refused = run_cli("candidates", data.image, QUESTION, "--model", model, "-o", tmp_path)
+    assert refused.code == 2 and (tmp_path / "sheet.png").read_text() == "mine"
+    (tmp_path / "sheet.png").unlink()
+    run_cli("candidates", data.image, QUESTION, "--model", model, "-o", tmp_path).ok()
+    crop = tmp_path / "zoom-wide.png"
+    before = crop.read_bytes()
+    assert run_cli("candidates", crop, QUESTION, "--model", model, "-o", tmp_path).code == 2
+    assert crop.read_bytes() == before
+
+
+def test_bad_rows_do_not_stop_a_folder(data, tiny_pair, tmp_path):
+    images = shutil.copytree(data.images, tmp_path / "images")
+    (images / "1.png").write_bytes(b"not an image")
+    (images / "2.png").unlink()
+    lines = ["{broken", *(json.dumps(row) for row in data.rows[:8:2])]
+    lines[0], lines[1] = lines[1], lines[0]
+    ran = run_cli("rank", images, "-q", "-", *tiny_pair, "--json", stdin="\n".join(lines))
+    assert ran.code == 1
+    assert [row["error"] is None for row in ran.rows] == [True, False, False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "cause"),
+    [
+        ("missing.png", (), "missing.png"),
+        ("../questions.jsonl", (), "questions.jsonl"),
+        ("0.png", ("--model", "smolvlm-5"), "smolvlm-500m"),
+        ("0.png", ("--ranker", "nothing"), "autov train"),
+        ("0.png", ("--model", "smolvlm-500m"), "--transfer"),
+        ("0.png", ("--pool", "original,zoom"), "zoom-tight"),
+        ("0.png", ("--pool", "zooms", "--candidate", "blur"), "--pool alone"),
+        ("0.png", ("--device", "cuda:99"), "cpu"),
+        ("0.png", ("--shard", "half"), "I/N"),
+    ],
+)
+def test_a_wrong_call_gets_one_sentence(data, tiny_pair, image, options, cause):
+    ran = run_cli("ask", data.images / image, QUESTION, *tiny_pair, *options)
+    message = ran.err.splitlines()[-1]
+    assert (ran.code, ran.out) == (2, "")
+    assert message.startswith("Error: ") and cause in message
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 1), (1, 900), (4000, 3)])
+def test_extreme_shapes_are_answered(tiny_pair, tmp_path, size):
+    Image.new("RGB", size, "teal").save(tmp_path / "a.png")
+    for detail in ("low", "high"):
+        run_cli("rank", tmp_path / "a.png", QUESTION, *tiny_pair, "--detail", detail).ok()
+
+
+def test_the_same_picture_in_any_format_gives_the_same_answer(data, tiny_pair, tmp_path):
+    picture = Image.open(data.image)
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    picture.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=turned)
+    picture.convert("RGBA").save(tmp_path / "alpha.PNG")
+    picture.save(tmp_path / "a b [1].webp", lossless=True)
+    picture.save(tmp_path / "scan.tiff")
+    picture.save(tmp_path / "misnamed.jpg", "BMP")
+    rows = run_cli("ask", tmp_path, QUESTION, *tiny_pair, *SHORT, "--json").ok().rows
+    assert len(rows) == 5
+    assert len({(row["best"], row["answer"], row["confidence"]) for row in rows}) == 1
+
+
+def test_a_finished_job_is_rerun_without_a_model(data, tiny_pair, tmp_path):
+    call = ["rank", data.images, "-q", data.questions, "--limit", 2, *tiny_pair, "-o", tmp_path]
+    run_cli(*call).ok()
+    command = [sys.executable, "-X", "importtime", "-m", "autov_cli", *map(str, call)]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "2 kept" in log
+    assert not any(line.split("|")[-1].strip() == "torch" for line in log.splitlines())
+    refused = run_cli(*call, "--detail", "medium")
+    assert refused.code == 2 and 'detail was "low" and is now "medium"' in refused.err
+
+
+def test_a_dry_run_counts_and_writes_nothing(data, tmp_path):
+    call = ("ask", data.images, "-q", data.questions, "-o", tmp_path / "out", "--dry-run", "--json")
+    assert run_cli(*call).ok().rows[0]["total"] == len(data.rows)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("family", ["llava", "onevision", "qwen", "internvl"])
+def test_every_family_labels_trains_ranks_and_answers(family, data, ranker, tmp_path):
+    model = tiny.build(family, tmp_path / "model")
+    rows = (data.images, "-q", data.questions, "--limit", 6, "--model", model)
+    run_cli("label", *rows, "--pool", "zooms,circle", "-o", tmp_path / "labels").ok()
+    run_cli("train", tmp_path / "labels", "-o", tmp_path / "ranker", "--epochs", 1).ok()
+    ranked = run_cli("rank", *rows, "--ranker", tmp_path / "ranker", "--json").ok().rows
+    assert all(len(row["scores"]) == 4 for row in ranked)
+    run_cli("ask", *rows, *SHORT, "--ranker", tmp_path / "ranker").ok()
+    moved = run_cli("ask", *rows, *SHORT, "--ranker", ranker, "--transfer", "--json").ok().rows
+    assert all(row["detail"] == "high" and row["best"] in POOLS["zooms"] for row in moved)
+    refused = run_cli("ask", *rows, "--ranker", ranker, "--transfer", "--pool", "original,blur")
+    assert refused.code == 2 and "keep the plain image" in refused.err

@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import pytest
+from conftest import run_cli
+
+from autov_cli.evaluation.summary import intervals
+
+SHORT = ("--max-new-tokens", 3)
+
+
+@pytest.fixture(scope="module")
+def asked(data, tiny_pair):
+    call = ("ask", data.images, "-q", data.questions, "--limit", 6, *tiny_pair, *SHORT)
+    return run_cli(*call, "--brief", "--detail", "low", "--json").ok().rows
+
+
+@pytest.fixture
+def call(data, tiny_pair, tmp_path):
+    def run(rows, *options):
+        text = "\n".join(map(json.dumps, rows))
+        base = ("eval", data.images, "-q", "-", *tiny_pair, *SHORT, "-o", tmp_path / "report")
+        return run_cli(*base, "--detail", "low", "--json", *options, stdin=text)
+
+    return run
+
+
+def by_name(ran):
+    return {line["strategy"]: line for line in ran.rows[0]["overall"]}
+
+
+def test_the_autov_row_is_what_ask_gives(data, asked, call, tmp_path):
+    table = by_name(call(data.rows[:6]).ok())
+    picks = [row["best"] for row in asked]
+    assert table["low autov"]["picks"] == {name: picks.count(name) for name in picks}
+    assert table["low autov"]["image_tokens"] == round(np.mean([r["image_tokens"] for r in asked]))
+    assert table["stock"]["image_tokens"] > table["low zoom-wide"]["image_tokens"]
+    assert table["low zoom-wide"]["image_tokens"] == 2 * table["low original"]["image_tokens"]
+    lines = (tmp_path / "report/trials/low/results.jsonl").read_text().splitlines()
+    for trial, row in zip(map(json.loads, lines), asked, strict=True):
+        assert trial["trials"][row["best"]]["reply"] == row["answer"]
+
+
+def test_new_gold_is_scored_from_the_saved_answers_and_failures_count(data, call, monkeypatch):
+    call(data.rows[:4]).ok()
+    monkeypatch.setattr("autov_cli.pipeline.task.Task.make_worker", lambda _: pytest.fail("loaded"))
+    monkeypatch.setattr(
+        "autov_cli.metrics.score", lambda reply, gold, _: float(gold.answers == ("x",))
+    )
+    rows = [row | {"answers": ["x"]} for row in data.rows[:4]]
+    ran = call([*rows, rows[0] | {"id": "gone", "image": "gone.png"}])
+    assert ran.code == 1
+    for line in by_name(ran).values():
+        assert (line["n"], line["score"], line["gain"]) == (5, 80, 0) and line["failed"] >= 1
+    assert set(ran.rows[0]["by_source"]) == {"colour", "number"}
+
+
+def test_rows_that_cannot_be_scored_are_refused_first(data, call, tmp_path):
+    assert "anls" in call([data.rows[0] | {"metric": "bleu"}]).err
+    assert "no answer" in call([data.rows[0], {"image": "0.png", "question": "What?"}]).err
+    assert not (tmp_path / "report").exists()
+
+
+def test_intervals_resample_images_not_questions():
+    scores = np.repeat(np.arange(40) % 2, 10)[:, None].astype(float)
+    ((low, high),) = intervals(scores, np.arange(400) // 10)
+    assert (low, high) == pytest.approx(
+        (0.5 - 1.96 * 0.5 / 40**0.5, 0.5 + 1.96 * 0.5 / 40**0.5), abs=0.03
+    )
+    assert np.ptp(intervals(scores, range(400))) < (high - low) / 2

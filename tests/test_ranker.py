@@ -1,0 +1,162 @@
+"""The head, its export, labelling and training."""
+
+import json
+import math
+import shutil
+from dataclasses import replace
+
+import pytest
+import safetensors.torch
+import torch
+from conftest import run_cli, saved_rows
+
+from autov_cli.ranker import features
+from autov_cli.ranker.card import HEAD, WEIGHTS, Card
+from autov_cli.ranker.features import CUES, Batch, Features
+from autov_cli.ranker.filters import apply_filters
+from autov_cli.ranker.net import RankerNet, reward_loss
+from autov_cli.ranker.runtime import Head
+from autov_cli.training.dataset import Labels, Question, read_labels, split_by_image
+from autov_cli.training.recipe import METHODS
+from autov_cli.training.run import train_ranker
+from autov_cli.zoo.entries import shipped_folder
+
+CPU = torch.device("cpu")
+
+
+def random_features(width, visual_rows, text_rows):
+    return Features(
+        torch.randn(visual_rows, width), torch.randn(text_rows, width), torch.randn(len(CUES))
+    )
+
+
+def assert_onnx_equals_torch(folder, device=CPU):
+    card = Card.read(folder)
+    net = RankerNet(**card.network).eval()
+    net.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+    head = Head(folder / HEAD, device)
+    torch.manual_seed(0)
+    for shapes in ([(64, 9)], [(1, 1)], [(4, 30), (729, 3), (64, 3)], [(16, 5)] * 9):
+        rows = [random_features(card.network["width"], *shape) for shape in shapes]
+        kinds = [index % 3 for index in range(len(rows))]
+        batch = Batch.of(rows, kinds)
+        together = head(Batch(*(each.to(device) for each in batch)))
+        assert together == pytest.approx(net(*batch).tolist(), abs=1e-4)
+        alone = [head(Batch.of([row], [kind]))[0] for row, kind in zip(rows, kinds, strict=True)]
+        assert together == pytest.approx(alone, abs=1e-5)
+
+
+def test_onnx_equals_torch_and_padding_changes_no_score(ranker):
+    assert_onnx_equals_torch(ranker)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((shipped_folder() / "rankers").iterdir()), ids=lambda p: p.name
+)
+def test_shipped_heads_equal_their_weights(folder):
+    assert_onnx_equals_torch(folder)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_head_reads_gpu_memory(ranker):
+    assert Head(ranker / HEAD, torch.device("cuda:0")).provider == "CUDAExecutionProvider"
+    assert_onnx_equals_torch(ranker, torch.device("cuda:0"))
+
+
+def test_the_score_is_the_papers_mean_cross_attention():
+    torch.manual_seed(0)
+    net = RankerNet(width=12, hidden=8, kinds=1, cues=False, gate=False)
+    row = random_features(12, 5, 3)
+
+    def mapped(mapper, states):
+        normal = torch.nn.functional.layer_norm(states, (12,))
+        return mapper.second(torch.nn.functional.gelu(mapper.first(normal)))
+
+    expected = (mapped(net.visual, row.visual) @ mapped(net.text, row.text).T).mean() / math.sqrt(8)
+    assert net(*Batch.of([row], [1])).item() == pytest.approx(expected.item(), abs=1e-6)
+    assert sum(each.numel() for each in net.parameters()) == 2 * 8 * (12 + 8 + 2)
+
+
+def test_the_reward_loss_covers_all_pairs_but_ties_and_padding():
+    scores, costs = torch.tensor([[2.0, 1.0, 0.5, 9.0]]), torch.tensor([[0.1, 0.7, 0.7, 0.0]])
+    loss = reward_loss(scores, costs, torch.tensor([[True, True, True, False]]), weighted=False)
+    assert loss.item() == pytest.approx((math.log1p(math.exp(-1)) + math.log1p(math.exp(-1.5))) / 2)
+
+
+def test_the_filters_drop_flat_and_hopeless_questions():
+    losses = [[1, 1 + index / 10] for index in range(1, 40)] + [[50, 60], [2, 2]]
+    filtered = apply_filters(losses)
+    assert (filtered.flat, filtered.hard) == (8, 2)
+    assert filtered.kept == list(range(7, 38))
+
+
+def test_the_gold_answer_changes_losses_and_never_features(data, model, labels, tmp_path):
+    changed = json.dumps(data.rows[0] | {"answers": ["something else entirely"]})
+    run_cli("label", data.images, "-q", "-", "--model", model, "-o", tmp_path, stdin=changed).ok()
+    before, after = saved_rows(labels)[0], saved_rows(tmp_path)[0]
+    assert before["losses"] != after["losses"]
+    stored = [
+        (labels / before["files"][0]).read_bytes(),
+        (tmp_path / after["files"][0]).read_bytes(),
+    ]
+    assert stored[0] == stored[1]
+
+
+def test_label_continues_and_counts_its_filters(data, model, tmp_path):
+    call = ("label", data.images, "-q", data.questions, "--model", model, "-o", tmp_path, "--grade")
+    run_cli(*call, "--limit", 2).ok()
+    ran = run_cli(*call, "--limit", 4).ok()
+    assert "2 done, 2 kept" in ran.err and "4 labelled: the filters keep" in ran.err
+    assert all(row["grades"].keys() == row["losses"].keys() for row in saved_rows(tmp_path))
+
+
+def test_validation_shares_no_image_with_training(labels):
+    train, validation = split_by_image(read_labels([labels]).questions, 0.25, seed=3)
+    assert (len(train), len(validation)) == (12, 4)
+    assert not {each.image for each in train} & {each.image for each in validation}
+
+
+def test_training_is_seeded_and_needs_no_model(labels, ranker, tmp_path, monkeypatch):
+    monkeypatch.setattr("autov_cli.vlm.checkpoint.Checkpoint.__init__", None)
+    run_cli("train", labels, "-o", tmp_path, "--epochs", 3).ok()
+    assert (tmp_path / WEIGHTS).read_bytes() == (ranker / WEIGHTS).read_bytes()
+    assert run_cli("train", labels, "-o", tmp_path).code == 2  # a ranker is not replaced unasked
+
+
+@pytest.mark.parametrize(("method", "learns"), [("paper", True), ("gate", False)])
+def test_only_a_ranker_that_reads_the_question_learns_what_depends_on_it(method, learns, tmp_path):
+    torch.manual_seed(0)
+    names, looks, words, questions = ("a", "b"), torch.randn(2, 16), torch.randn(2, 16), []
+    for index in range(100):
+        wanted, path = index % 2, tmp_path / f"{index}.safetensors"
+        text = words[wanted] + torch.randn(3, 16) / 4
+        rows = [
+            Features(look + torch.randn(4, 16) / 4, text, torch.zeros(len(CUES))) for look in looks
+        ]
+        path.write_bytes(
+            features.to_bytes(
+                {n: replace(r, text=text.clone()) for n, r in zip(names, rows, strict=True)}
+            )
+        )
+        losses = (wanted + index / 1000, 1 - wanted)
+        questions.append(Question(str(index), "low", path, names, losses, None))
+    labels = Labels("model", "revision", {"low": list(names)}, questions)
+    card = train_ranker(labels, tmp_path / "out", replace(METHODS[method], epochs=15), "cpu")
+    assert (card.training["validation"]["low"]["ranker"]["loss"] < 0.1) == learns
+
+
+def test_train_refuses_what_it_cannot_learn_from(data, model, labels, ranker, tmp_path):
+    one = tmp_path / "one"
+    run_cli("label", data.images, "-q", data.questions, "--limit", 1, "--model", model, "-o", one)
+    damaged = shutil.copytree(labels, tmp_path / "damaged")
+    for row in saved_rows(damaged):
+        (damaged / row["files"][0]).write_bytes(b"cut")
+    for folder, cause in ((one, "label more"), (ranker, "run.json"), (damaged, "is damaged")):
+        ran = run_cli("train", folder, "-o", tmp_path / "out")
+        assert ran.code == 2 and cause in ran.err
+
+
+def test_the_plain_image_wins_unless_another_is_clearly_better(ranker):
+    card = replace(Card.read(ranker), margin=0.1)
+    assert card.winner({"blur": 0.05, "original": 0}) == "original"
+    assert card.winner({"original": 0, "blur": 0.2, "circle": 0.2}) == "blur"
