@@ -132,20 +132,22 @@ _SCORERS: dict[str, Callable[[str, Sequence[str]], float]] = {
     "mmmu-open": _mmmu_open,
 }
 METRICS = (*_SCORERS, "choice")
+JUDGED = ("mmvet", "llava-wild")  # scored by a language model, not here
 
 
 def metric_name(gold: Gold, choices: Sequence[str] = ()) -> str:
     """The metric that scores a row: the one it names, else the one that its shape suggests."""
     if not gold.metric:
         return "choice" if choices else "vqa" if len(gold.answers) >= 5 else "contains"
-    if gold.metric.lower() not in METRICS:
-        raise InputError(f"Unknown metric {gold.metric!r}: use one of {', '.join(METRICS)}.")
+    if gold.metric.lower() not in (known := METRICS + JUDGED):
+        raise InputError(f"Unknown metric {gold.metric!r}: use one of {', '.join(known)}.")
     return gold.metric.lower()
 
 
 def score(reply: str, gold: Gold, choices: Sequence[str] = ()) -> float:
     """How right `reply` is, from 0 to 1. An empty reply scores 0."""
-    name = metric_name(gold, choices)
+    if (name := metric_name(gold, choices)) in JUDGED:
+        raise InputError(f"The metric {name} needs a judge; score the row with `eval --judge`.")
     said, answers = _trim(reply), [_trim(answer) for answer in gold.answers]
     if not said or not answers:
         return 0.0
