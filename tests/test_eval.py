@@ -61,6 +61,14 @@ def test_rows_that_cannot_be_scored_are_refused_first(data, call, tmp_path):
     assert not (tmp_path / "report").exists()
 
 
+def test_the_printed_table_and_the_page_have_pope_f1(data, tiny_pair, tmp_path):
+    row = json.dumps(data.rows[0] | {"metric": "pope", "answers": ["yes"]})
+    call = ("eval", data.images, "-q", "-", *tiny_pair, *SHORT, "--detail", "low", "-o", tmp_path)
+    assert run_cli(*call, stdin=row).ok().out.splitlines()[0].endswith("POPE F1")
+    page = (tmp_path / "report.html").read_text()
+    assert "POPE F1" in page and "Pool size at low detail" in page
+
+
 def test_intervals_resample_images_not_questions():
     scores = np.repeat(np.arange(40) % 2, 10)[:, None].astype(float)
     ((low, high),) = intervals(scores, np.arange(400) // 10)

@@ -1,29 +1,66 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from autov_cli.cli import options as o
 from autov_cli.cli.output import say, show_json, show_table
+from autov_cli.errors import InputError
 from autov_cli.types import MAX_NEW_TOKENS
 from autov_cli.zoo import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from autov_cli.evaluation.judge import Judge
+
+BenchmarkName = Literal[
+    "mmmu", "pope", "vizwiz", "mmvet", "textvqa", "llava-wild", "chartqa", "docvqa", "vstar"
+]
+_Images = Annotated[
+    Path | None, Argument(help="An image or a folder; with --benchmark, a local copy of it.")
+]
+_Questions = Annotated[
+    str | None,
+    Option("--questions", "-q", metavar="FILE", help="Rows with `answers`; - for stdin."),
+]
+_Benchmark = Annotated[
+    BenchmarkName | None,
+    Option(
+        metavar="NAME",
+        help=f"Instead of --questions: {', '.join(get_args(BenchmarkName))}.",
+        case_sensitive=False,
+    ),
+]
+_Details = Annotated[
+    str, Option("--detail", metavar="A,B", help="The details to compare with the stock model.")
+]
+_Gate = Annotated[Path | None, Option(help="Also compare this ranker from `train --method gate`.")]
+_Brief = Annotated[
+    bool | None,
+    Option(
+        "--brief/--no-brief",
+        help="Ask for short answers. Default: yes, except on the benchmarks mmvet and llava-wild.",
+    ),
+]
+_JudgeUrl = Annotated[
+    str | None,
+    Option(metavar="URL", help="An OpenAI-compatible server to score mmvet and llava-wild rows."),
+]
+_JudgeModel = Annotated[str | None, Option(metavar="NAME", help="That server's model.")]
+
 
 def evaluate(
-    images: o.Images,
-    questions: o.GoldQuestions,
     out: o.RequiredOut,
+    images: _Images = None,
+    questions: _Questions = None,
+    benchmark: _Benchmark = None,
     as_json: o.Json = False,
-    details: Annotated[
-        str, Option("--detail", metavar="A,B", help="The details to compare with the stock model.")
-    ] = "low,medium,high",
-    gate: Annotated[
-        Path | None, Option(help="Also compare this ranker from `train --method gate`.")
-    ] = None,
-    brief: o.Brief = True,
+    details: _Details = "low,medium,high",
+    gate: _Gate = None,
+    brief: _Brief = None,
+    judge: _JudgeUrl = None,
+    judge_model: _JudgeModel = None,
     max_new_tokens: o.MaxNewTokens = MAX_NEW_TOKENS,
     pool: o.Pool = None,
     model: o.Model = DEFAULT_MODEL,
@@ -43,14 +80,20 @@ def evaluate(
     Example: autov eval ./images --questions gold.jsonl -o report/
     """
     from autov_cli.cli.batch import Batch
-    from autov_cli.evaluation.study import Study
+    from autov_cli.evaluation.study import PAGE, Study
     from autov_cli.pipeline.plan import Lineup
 
+    chosen = _judge(judge, judge_model, out, concurrency)
+    if benchmark and not questions:
+        images, questions, brief = _unpack(benchmark, images, limit, brief, chosen)
+    elif benchmark or not (images and questions):
+        raise InputError("Give either IMAGES and --questions, or --benchmark.")
     batch = Batch(images, None, questions, out, False, limit, shard, engine, overwrite, dry_run)
     batch.require_answers()
     lineup = Lineup(model, ranker, device, False, transfer, endpoint)
-    study = Study(out, batch.examples, lineup, gate)
-    tasks = study.tasks(details, pool, brief, max_new_tokens, concurrency if endpoint else None)
+    study = Study(out, batch.examples, lineup, gate, chosen)
+    lanes = concurrency if endpoint else None
+    tasks = study.tasks(details, pool, brief is not False, max_new_tokens, lanes)
     failed = 0
     for name, task in tasks.items():
         say(f"Answering: {name}.")
@@ -58,13 +101,48 @@ def evaluate(
     if shard:
         say("When every shard is done, run the same command without --shard for the report.")
     elif not dry_run:
-        report = study.report(list(tasks))
-        show_json(report) if as_json else _show(report["overall"])
-        say(f"The report is in {out}.")
+        failed += _present(study.report(list(tasks)), as_json)
+        say(f"The report is {out / PAGE}.")
     raise Exit(1 if failed else 0)
 
 
+def _judge(url: str | None, model: str | None, out: Path, concurrency: int) -> "Judge | None":
+    from autov_cli.evaluation.judge import Judge
+
+    if url and model and model.strip():
+        return Judge(url, model, out, concurrency)
+    if url or model:
+        raise InputError("A judge needs both --judge URL and --judge-model NAME.")
+    return None
+
+
+def _unpack(
+    name: str, local: Path | None, limit: int | None, brief: bool | None, judge: "Judge | None"
+) -> tuple[Path, str, bool]:
+    """A benchmark's images and questions, and whether to ask for short answers."""
+    from autov_cli.data.benchmarks import BENCHMARKS, unpack
+    from autov_cli.metrics import JUDGED
+
+    judged = BENCHMARKS[name].metric in JUDGED
+    if judged and not judge:  # before the download
+        raise InputError(f"A language model scores {name}; add --judge URL --judge-model NAME.")
+    images, questions = unpack(name, local, limit)
+    return images, str(questions), not judged if brief is None else brief
+
+
+def _present(report: dict[str, Any], as_json: bool) -> int:
+    """Print the report, and return how many verdicts it lacks."""
+    show_json(report) if as_json else _show(report["overall"])
+    if missing := int(report["judge"]["failed"] if "judge" in report else 0):
+        say(f"Replies without a verdict, scored 0: {missing:,}; run again to retry them.")
+    return missing
+
+
 def _show(table: "Sequence[dict[str, Any]]") -> None:
+    from autov_cli.evaluation.grading import TOTALS
+
+    totals = {name: heading for name, heading in TOTALS.items() if name in table[0]}
+    headings = ("strategy", "n", "score (95%)", "against stock", "tokens", "seconds", "failed")
     lines = (
         (
             line["strategy"],
@@ -74,10 +152,9 @@ def _show(table: "Sequence[dict[str, Any]]") -> None:
             line["image_tokens"],
             f"{line['seconds']:.2f}",
             line["failed"],
+            *(line.get(name, "") for name in totals),
         )
         for line in table
         if line["kind"] != "ablation"
     )
-    show_table(
-        [("strategy", "n", "score (95%)", "against stock", "tokens", "seconds", "failed"), *lines]
-    )
+    show_table([(*headings, *totals.values()), *lines])

@@ -9,15 +9,14 @@ from statistics import fmean
 
 import torch
 
+from autov_cli.evaluation.grading import Grader
 from autov_cli.jobs.run import Row, read_rows, read_run
 from autov_cli.ranker import features
 from autov_cli.ranker.card import HEAD
 from autov_cli.ranker.features import Batch
 from autov_cli.ranker.runtime import Head
-from autov_cli.types import ORIGINAL, Example
+from autov_cli.types import ORIGINAL, Box, Example
 from autov_cli.zoo.rankers import Ranker
-
-Grader = Callable[[Example, str], float]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +28,7 @@ class Pick:
     seconds: float = 0.0
     candidate: str | None = None
     reply: str | None = None
+    box: Box | None = None
     failed: bool = False
 
 
@@ -94,6 +94,7 @@ class _Trial:
             sum(self.image_seconds.get(each, parts[each]["seconds"]) for each in needed),
             name,
             self.row["trials"][name]["reply"],
+            self.row["trials"][name]["box"],
         )
 
 
@@ -104,6 +105,12 @@ class _Trials:
         rows = {row["id"]: row for row in read_rows(folder) if not row["error"]}
         by_image: dict[Path, dict[str, float]] = {}
         self._trials: list[_Trial | None] = []
+        grade.prepare(
+            (example, each["reply"])
+            for example in examples
+            if example.id in rows
+            for each in rows[example.id]["trials"].values()
+        )
         for example in examples:
             if not (row := rows.get(example.id)):
                 self._trials.append(None)

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from autov_cli import metrics
 from autov_cli.data.files import write_atomic
 from autov_cli.errors import InputError
+from autov_cli.evaluation.grading import Grader
+from autov_cli.evaluation.judge import VERDICTS, Judge
 from autov_cli.jobs.layout import RUN
 from autov_cli.pipeline.plan import Lineup
 from autov_cli.pipeline.task import Task
@@ -16,12 +17,17 @@ from autov_cli.types import ORIGINAL, Example
 from autov_cli.zoo.rankers import find_ranker
 
 STOCK = "stock"
-_TABLE, _SCORES = "report.json", "scores.jsonl"
+PAGE, _TABLE, _SCORES = "report.html", "report.json", "scores.jsonl"
 
 
 class Study:
     def __init__(
-        self, out: Path, examples: Sequence[Example], lineup: Lineup, gate: Path | None
+        self,
+        out: Path,
+        examples: Sequence[Example],
+        lineup: Lineup,
+        gate: Path | None,
+        judge: Judge | None,
     ) -> None:
         self._out, self._examples, self._lineup = out, examples, lineup
         self._rankers = {"autov": lineup.ranker}
@@ -32,13 +38,10 @@ class Study:
                     f"{gate} was trained on {baseline.card.backbone}, and the ranker on "
                     f"{lineup.ranker.card.backbone}; train both on one model's labels."
                 )
-        for example in examples:
-            if example.gold:
-                metrics.metric_name(example.gold, example.choices)
-            elif not example.error:
-                raise InputError(f"Row {example.id} has no answer to score; add one, or drop it.")
+        self._grader = Grader(examples, judge)
+        files = [out / name for name in (PAGE, _TABLE, _SCORES, VERDICTS)]
         ours = (self.folder(STOCK) / RUN).exists()
-        if not ours and (taken := [out / n for n in (_TABLE, _SCORES) if (out / n).exists()]):
+        if not ours and (taken := [file for file in files if file.exists()]):
             raise InputError(f"{taken[0]} is not from `autov eval`; choose another output folder.")
 
     def folder(self, trial: str) -> Path:
@@ -61,23 +64,23 @@ class Study:
 
     def report(self, trials: Iterable[str]) -> dict[str, Any]:
         """Write the report's files, and return its table."""
+        from autov_cli.evaluation.page import render
         from autov_cli.evaluation.strategies import stock_strategy, strategies_at
         from autov_cli.evaluation.summary import summarise
 
-        examples = self._examples
-        strategies = [stock_strategy(self.folder(STOCK), examples, _grade)]
+        examples, grader = self._examples, self._grader
+        strategies = [stock_strategy(self.folder(STOCK), examples, grader)]
         for name in (each for each in trials if each != STOCK):
-            strategies += strategies_at(name, self.folder(name), examples, _grade, self._rankers)
-        report = summarise(examples, strategies)
+            strategies += strategies_at(name, self.folder(name), examples, grader, self._rankers)
+        report = summarise(examples, strategies, grader)
         report |= {"model": str(self._lineup.model_name), "ranker": self._lineup.ranker.name}
+        if grader.judge:
+            report["judge"] = grader.judge.record()
         rows = (
             {"id": example.id, **{s.name: round(s.picks[index].score, 3) for s in strategies}}
             for index, example in enumerate(examples)
         )
         write_atomic(self._out / _SCORES, "".join(f"{json.dumps(row)}\n" for row in rows).encode())
         write_atomic(self._out / _TABLE, f"{json.dumps(report, indent=1)}\n".encode())
+        write_atomic(self._out / PAGE, render(report, examples, strategies))
         return report
-
-
-def _grade(example: Example, reply: str) -> float:
-    return metrics.score(reply, example.gold, example.choices) if example.gold else 0.0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autov_cli import metrics
+from autov_cli.evaluation.grading import Grader
 from autov_cli.evaluation.strategies import Strategy
 from autov_cli.types import Example
 
@@ -15,7 +15,9 @@ FORMAT = 1
 _RESAMPLES = 2000
 
 
-def summarise(examples: Sequence[Example], strategies: Sequence[Strategy]) -> dict[str, Any]:
+def summarise(
+    examples: Sequence[Example], strategies: Sequence[Strategy], grader: Grader
+) -> dict[str, Any]:
     """The first strategy is the baseline. Scores are in points, from 0 to 100."""
     sources = [each.gold.source if each.gold else None for each in examples]
     groups = {
@@ -24,8 +26,10 @@ def summarise(examples: Sequence[Example], strategies: Sequence[Strategy]) -> di
     }
     return {
         "format": FORMAT,
-        "overall": _table(examples, strategies, range(len(examples))),
-        "by_source": {name: _table(examples, strategies, rows) for name, rows in groups.items()},
+        "overall": _table(examples, strategies, range(len(examples)), grader),
+        "by_source": {
+            name: _table(examples, strategies, rows, grader) for name, rows in groups.items()
+        },
     }
 
 
@@ -47,13 +51,11 @@ def intervals(scores: np.ndarray, images: Sequence[object]) -> np.ndarray:
 
 
 def _table(
-    examples: Sequence[Example], strategies: Sequence[Strategy], rows: Sequence[int]
+    examples: Sequence[Example], strategies: Sequence[Strategy], rows: Sequence[int], grader: Grader
 ) -> list[dict[str, Any]]:
     scores = 100 * np.array([[each.picks[row].score for each in strategies] for row in rows])
     gains = scores - scores[:, :1]
     bounds = intervals(np.hstack([scores, gains]), [examples[row].path for row in rows]).round(1)
-    golds = {row: gold for row in rows if (gold := examples[row].gold)}
-    pope = [row for row, gold in golds.items() if (gold.metric or "").lower() == "pope"]
     table = []
     for column, strategy in enumerate(strategies):
         picks = [strategy.picks[row] for row in rows]
@@ -72,8 +74,7 @@ def _table(
             "seconds": round(fmean(each.seconds for each in finished), 2),
             "picks": dict(Counter(each.candidate for each in picks if each.candidate)),
         }
-        if pope and strategy.kind != "random":
-            replies = [strategy.picks[row].reply or "" for row in pope]
-            line["pope_f1"] = round(100 * metrics.pope_f1(replies, [golds[row] for row in pope]), 1)
+        if strategy.kind != "random":
+            line |= grader.totals([(examples[r], strategy.picks[r].reply or "") for r in rows])
         table.append(line)
     return table
