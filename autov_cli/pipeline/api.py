@@ -113,6 +113,7 @@ class AutoV:
             sitting = Sitting(self._engine, load_image(pairs[0][0]), plan)
             return [step(sitting, each) for each in questions]
 
+        self._engine.prepare(plan, answers=step is Sitting.ask)
         if isinstance(image, str | PathLike | Image):
             return run_image([(image, question or "")])[0]
         pairs = (

@@ -8,6 +8,7 @@ from itertools import chain
 import torch
 from PIL.Image import Image
 
+from autov_cli.candidates import find_maker
 from autov_cli.candidates.subject import Candidate
 from autov_cli.errors import AutoVError
 from autov_cli.lazy import lazy
@@ -23,6 +24,7 @@ from autov_cli.vlm import load_adapter
 from autov_cli.vlm.adapter import Adapter, View
 from autov_cli.vlm.endpoint import Endpoint
 from autov_cli.vlm.hardware import Hardware
+from autov_cli.zoo.models import Model
 
 # A question that moves the model's attention less than this points at nothing in particular.
 _MIN_DIVERGENCE = 0.35
@@ -37,12 +39,12 @@ class Engine:
 
     @lazy
     def model(self) -> Adapter:
-        return load_adapter(self.lineup.model.fetch(), self.hardware, self.lineup.exact)
+        return self._open(self.lineup.model)
 
     @lazy
     def backbone(self) -> Adapter:
         """A transferred ranker's own model."""
-        return load_adapter(self.lineup.ranker.backbone().fetch(), self.hardware, self.lineup.exact)
+        return self._open(self.lineup.ranker.backbone())
 
     @lazy
     def head(self) -> Head:
@@ -51,6 +53,20 @@ class Engine:
     @lazy
     def endpoint(self) -> Endpoint:
         return Endpoint(str(self.lineup.endpoint), str(self.lineup.model_name))
+
+    def prepare(self, plan: Plan, answers: bool) -> None:
+        """Load what `plan` needs, so that a broken model fails the job and not each row."""
+        if answers and not self.lineup.endpoint:
+            if not self.lineup.exact:  # transformers would answer, with weights of its own
+                self.model.decoder.load_ahead(self.model.decoder.depth)
+            self.model.load_tower()
+        locator = self.backbone if plan.transferred else self.model
+        if any(find_maker(name).attends for name in plan.pool):
+            locator.decoder.load_ahead(locator.attention_layers.stop)
+            locator.load_tower()
+
+    def _open(self, model: Model) -> Adapter:
+        return load_adapter(model.fetch(), self.hardware, self.lineup.exact, model.tower_ranges)
 
 
 @dataclass

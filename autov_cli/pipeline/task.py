@@ -1,10 +1,8 @@
 """What a job does to each row, described without loading anything."""
 
 import os
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 from autov_cli.pipeline.plan import Lineup, Plan
@@ -28,8 +26,7 @@ class Task:
     def make_worker(self) -> Worker:
         from autov_cli.pipeline.worker import PipelineWorker
 
-        step = partial(pkgutil.resolve_name(self.step), **self.options)
-        return PipelineWorker(self.lineup, self.plan, step, self.lanes)
+        return PipelineWorker(self)
 
     def portable(self) -> "Task":
         """A copy for another process, which looks the models up for itself."""

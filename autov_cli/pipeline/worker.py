@@ -2,6 +2,7 @@
 
 import io
 import logging
+import pkgutil
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -12,19 +13,20 @@ from PIL.Image import Image
 from autov_cli.candidates.sheet import contact_sheet
 from autov_cli.data.images import load_image
 from autov_cli.pipeline.engine import Engine, Sitting
-from autov_cli.pipeline.plan import Lineup, Plan
 from autov_cli.pipeline.results import Ranking
+from autov_cli.pipeline.task import Task
 from autov_cli.types import ORIGINAL, Example, Outcome
 
-Step = Callable[[Sitting, Example], Outcome]
 _log = logging.getLogger(__name__)
 
 
 class PipelineWorker:
-    def __init__(self, lineup: Lineup, plan: Plan, step: Step, lanes: int | None) -> None:
-        self._engine, self._plan, self._step = Engine(lineup), plan, step
-        self.lanes = lanes or self._engine.hardware.lanes
+    def __init__(self, task: Task) -> None:
+        self._engine, self._plan = Engine(task.lineup), task.plan
+        self._step = partial(pkgutil.resolve_name(task.step), **task.options)
+        self.lanes = task.lanes or self._engine.hardware.lanes
         _log.info(f"Using {self._engine.hardware}.")
+        self._engine.prepare(task.plan, answers=task.answers or task.uses_gold)
 
     def start_lane(self) -> None:
         self._engine.hardware.start_lane()

@@ -20,11 +20,13 @@ FAMILIES = {
 }
 
 
-def load_adapter(folder: Path, hardware: "Hardware", exact: bool = False) -> "Adapter":
+def load_adapter(
+    folder: Path, hardware: "Hardware", exact: bool = False, tower_ranges: Path | None = None
+) -> "Adapter":
     """Open the checkpoint in `folder`. Weights are read when they are first needed."""
     from autov_cli.vlm.checkpoint import Checkpoint
 
-    checkpoint = Checkpoint(folder)
+    checkpoint = Checkpoint(folder, tower_ranges)
     family = checkpoint.config.get("model_type")
     if family not in FAMILIES:
         raise InputError(

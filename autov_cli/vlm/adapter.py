@@ -84,6 +84,10 @@ class Adapter(ABC):
     def template(self, images: int, text: str) -> str:
         """The chat prompt, ending where the reply starts, with one image token per image."""
 
+    def load_tower(self) -> None:
+        """Now, and not in the middle of the first question."""
+        self.stock_model  # noqa: B018
+
     def positions(self, ids: Sequence[int], shapes: Sequence[tuple[int, ...]]) -> Tensor | None:
         """(3, T) rotary positions, given each image's rows and columns. None counts from 0."""
         return None

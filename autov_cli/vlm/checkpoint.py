@@ -12,8 +12,9 @@ from autov_cli.errors import InputError
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tower_ranges: Path | None = None) -> None:
         self.folder = folder
+        self.tower_ranges = tower_ranges  # measured on these weights, to run the tower in int8
         self.config = self.settings("config.json")
         self._files: dict[str, Path] = {}
         for path in sorted(folder.glob("model*.safetensors")):

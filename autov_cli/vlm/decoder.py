@@ -7,6 +7,7 @@ go on later, attention can be read afterwards, and a layer is loaded only if a p
 
 import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -121,6 +122,21 @@ class Decoder:
         parts = (f"{self._prefix}{part}." for part in ("embed_tokens", "layers", "norm"))
         return name.startswith((*parts, f"{self._head}."))
 
+    def load_ahead(self, depth: int) -> None:
+        """Start loading `depth` layers on a spare thread, while the tower loads and runs."""
+
+        def load() -> None:
+            self._hardware.start_lane()
+            for index in range(depth):
+                self._layer(index)
+            if depth == self.depth:
+                self._output  # noqa: B018
+
+        if depth > len(self._layers):
+            spare = ThreadPoolExecutor(1, "autov-load")
+            spare.submit(load)  # an error comes up again in the first pass that needs the layer
+            spare.shutdown(wait=False)
+
     def embed(self, ids: Sequence[int]) -> Tensor:
         rows = torch.tensor(ids, dtype=torch.long, device=self._hardware.device)
         return self._embeddings[rows].to(self._hardware.dtype)
@@ -192,9 +208,10 @@ class Decoder:
         return F.rms_norm(hidden, (self.width,), weight, self._epsilon).to(self._hardware.dtype)
 
     def _layer(self, index: int) -> _Layer:
-        with self._loading:
-            if index == len(self._layers):
-                self._layers.append(self._load_layer(f"{self._prefix}layers.{index}."))
+        if index >= len(self._layers):
+            with self._loading:
+                if index == len(self._layers):
+                    self._layers.append(self._load_layer(f"{self._prefix}layers.{index}."))
         return self._layers[index]
 
     def _load_layer(self, prefix: str) -> _Layer:

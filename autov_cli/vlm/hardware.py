@@ -34,6 +34,12 @@ class Hardware:
         return self.device.type == "cpu"
 
     @property
+    def has_int8(self) -> bool:
+        """VNNI. Without it a CPU's int8 products overflow, and gain little."""
+        features = torch.cpu.get_capabilities()
+        return self.on_cpu and bool(features.get("avx512_vnni") or features.get("avx_vnni"))
+
+    @property
     def lanes(self) -> int:
         """Images to work on at once. Lanes never wait for each other, as threads of one do."""
         if self.on_cpu:

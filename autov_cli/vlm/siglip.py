@@ -1,10 +1,7 @@
-"""SmolVLM's vision tower and projector as an OpenVINO graph, about twice PyTorch's CPU speed.
-
-The graph is assembled straight from the checkpoint in under a second, so there is no converted
-model to build, cache or keep up to date.
-"""
+"""SmolVLM's vision tower and projector as an OpenVINO graph, assembled from the checkpoint."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +9,6 @@ import torch
 from torch import Tensor
 
 from autov_cli.vlm.checkpoint import Checkpoint
-from autov_cli.vlm.hardware import CORES, Hardware
 
 # Importing OpenVINO's converter sends a usage event. With the converter marked as missing,
 # OpenVINO loads without it; the mark is lifted so that the user's own code can still import it.
@@ -24,95 +20,119 @@ from openvino import opset13 as ops  # noqa: E402
 if _converter is None:
     del sys.modules[_CONVERTER]
 
+__all__ = ["TowerGraph", "ov"]
+
 _TOWER = "model.vision_model."
+_HEADROOM = 1.15  # over the measured range, for images unlike those it was measured on
+_NARROWEST = 0.9  # channels get at least this quantile of the ranges, which spares the weights
 
 
-class CompiledTower:
-    """Maps normalised tiles (T, 3, side, side) to visual tokens (T, tokens, D)."""
+class TowerGraph:
+    """Maps one normalised tile (1, 3, side, side) to its visual tokens (1, tokens, D).
 
-    def __init__(self, checkpoint: Checkpoint, hardware: Hardware, side: int) -> None:
-        self._dtype = hardware.dtype
-        settings = {
-            "INFERENCE_PRECISION_HINT": "bf16" if hardware.dtype == torch.bfloat16 else "f32",
-            "NUM_STREAMS": hardware.lanes,
-            "INFERENCE_NUM_THREADS": CORES,
-            "ENABLE_CPU_PINNING": False,  # shards on one machine would all take the same cores
-        }
-        self._model = ov.Core().compile_model(_Graph(checkpoint).build(side), "CPU", settings)
+    `ranges` has the lowest, highest and mean value, (3, channels), of some layers' inputs; those
+    layers then multiply in int8. Each block's last layer never does: its input has rare peaks
+    that a fixed range cuts off, which makes the error five times as large.
+    """
 
-    def __call__(self, tiles: Tensor) -> Tensor:
-        # A request per tile: streams share the work, and no tile's result depends on a batch.
-        requests = [self._model.create_infer_request() for _ in tiles]
-        for request, tile in zip(requests, tiles, strict=True):
-            request.start_async([tile[None].numpy()])
-        for request in requests:
-            request.wait()
-        tokens = np.concatenate([request.get_output_tensor().data for request in requests])
-        return torch.from_numpy(tokens).to(self._dtype)
-
-
-class _Graph:
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, side: int, ranges: Mapping[str, Tensor]) -> None:
+        self._checkpoint, self._ranges = checkpoint, ranges
         config = checkpoint.config["vision_config"]
         self._heads = config.get("num_attention_heads", 16)
         self._epsilon = config.get("layer_norm_eps", 1e-6)
-        self._merge = checkpoint.config.get("scale_factor", 2)
+        self._inputs: dict[str, Any] = {}  # of the layers that can be quantised
+        self._pixels = ops.parameter([1, 3, side, side], np.float32)
+        self._tokens = self._assemble(side)
 
-    def build(self, side: int) -> Any:
-        pixels = ops.parameter([1, 3, side, side], np.float32)
+    def model(self) -> Any:
+        return ov.Model([self._tokens], [self._pixels])
+
+    def measuring_model(self) -> tuple[Any, list[str]]:
+        """A model whose outputs are one tile's `ranges`, and their names."""
+        measures = (ops.reduce_min, ops.reduce_max, ops.reduce_mean)
+        outputs = [
+            ops.concat([each(x, [1]) for each in measures], 0) for x in self._inputs.values()
+        ]
+        return ov.Model(outputs, [self._pixels]), list(self._inputs)
+
+    def _assemble(self, side: int) -> Any:
         patch = self._checkpoint[f"{_TOWER}embeddings.patch_embedding.weight"].shape[-1]
         cells = side // patch
-        x = _rearrange(pixels, [3, cells, patch, cells, patch], [1, 3, 0, 2, 4], [1, cells**2, -1])
-        x = self._linear(x, f"{_TOWER}embeddings.patch_embedding")
-        x = ops.add(x, self._vector(f"{_TOWER}embeddings.position_embedding.weight"))
+        x = _rearrange(self._pixels, [3, cells, patch, cells, patch], [1, 3, 0, 2, 4])
+        x = self._linear(_rows(x, cells**2), f"{_TOWER}embeddings.patch_embedding")
+        x = ops.add(x, _constant(self._checkpoint[f"{_TOWER}embeddings.position_embedding.weight"]))
         depth = 0
         while f"{_TOWER}encoder.layers.{depth}.mlp.fc1.weight" in self._checkpoint:
             x = self._block(x, f"{_TOWER}encoder.layers.{depth}.", cells**2)
             depth += 1
         x = self._norm(x, f"{_TOWER}post_layernorm")
-        merge, merged = self._merge, cells // self._merge
-        x = _rearrange(x, [merged, merge, merged, merge, -1], [0, 2, 1, 3, 4], [1, merged**2, -1])
-        return ov.Model([self._linear(x, "model.connector.modality_projection.proj")], [pixels])
+        merge = self._checkpoint.config.get("scale_factor", 2)
+        merged = cells // merge
+        x = _rearrange(x, [merged, merge, merged, merge, -1], [0, 2, 1, 3, 4])
+        return self._linear(_rows(x, merged**2), "model.connector.modality_projection.proj")
 
     def _block(self, x: Any, name: str, tokens: int) -> Any:
-        normal = self._norm(x, f"{name}layer_norm1")
-        swap = [0, 2, 1, 3]
-        heads = [
-            _rearrange(
-                self._linear(normal, f"{name}self_attn.{part}_proj"),
-                [1, tokens, self._heads, -1],
-                swap,
-            )
-            for part in "qkv"
-        ]
-        mixed = ops.transpose(ops.scaled_dot_product_attention(*heads), swap)
-        mixed = ops.reshape(mixed, [1, tokens, -1], False)
-        x = ops.add(x, self._linear(mixed, f"{name}self_attn.out_proj"))
-        inner = self._linear(self._norm(x, f"{name}layer_norm2"), f"{name}mlp.fc1")
+        normal, swap = self._norm(x, f"{name}layer_norm1"), [0, 2, 1, 3]
+        parts = self._linears(normal, *(f"{name}self_attn.{part}_proj" for part in "qkv"))
+        heads = [_rearrange(each, [1, tokens, self._heads, -1], swap) for each in parts]
+        mixed = _rows(ops.transpose(ops.scaled_dot_product_attention(*heads), swap), tokens)
+        x = ops.add(x, *self._linears(mixed, f"{name}self_attn.out_proj"))
+        (inner,) = self._linears(self._norm(x, f"{name}layer_norm2"), f"{name}mlp.fc1")
         return ops.add(x, self._linear(ops.gelu(inner, "tanh"), f"{name}mlp.fc2"))
 
+    def _linears(self, x: Any, *names: str) -> list[Any]:
+        """Layers that read one input, in int8 if its range is known."""
+        self._inputs[names[0]] = x
+        if names[0] not in self._ranges:
+            return [self._linear(x, name) for name in names]
+        low, high, mean = self._ranges[names[0]].float()
+        span = (high - low).clamp(min=(high - low).quantile(_NARROWEST)) * _HEADROOM
+        low, step = (low + high - span) / 2, span / 255
+        # Each channel has a range of its own; its step moves into the weights.
+        limits = (
+            _constant(low),
+            _constant(low + span),
+            *(ops.constant(np.float32(n)) for n in (0, 255)),
+        )
+        levels = ops.fake_quantize(x, *limits, 256)
+        outputs = []
+        for name in names:
+            weight, bias = (
+                self._checkpoint[f"{name}.{kind}"].float() for kind in ("weight", "bias")
+            )
+            scaled = weight * step
+            scale = scaled.abs().amax(1, keepdim=True).clamp(min=1e-12) / 127
+            whole = (scaled / scale).round()
+            # The bias makes the output exact at the mean input, so rounding adds no offset.
+            bias = bias + weight @ mean - (whole * scale) @ ((mean - low) / step)
+            stored = ops.convert(ops.constant(whole.to(torch.int8).numpy()), np.float32)
+            product = ops.matmul(levels, ops.multiply(stored, scale.numpy()), False, True)
+            outputs.append(ops.add(product, _constant(bias)))
+        return outputs
+
     def _linear(self, x: Any, name: str) -> Any:
-        weight = self._checkpoint[f"{name}.weight"].flatten(1)
-        if weight.dtype == torch.bfloat16:  # NumPy has no bf16, so its bits travel as integers
-            bits = ov.Tensor(weight.view(torch.int16).numpy(), list(weight.shape), ov.Type.bf16)
-            constant = ops.convert(ov.op.Constant(bits, shared_memory=False), np.float32)
-        else:
-            constant = ops.constant(weight.float().numpy())
-        x = ops.matmul(x, constant, False, True)
-        return ops.add(x, self._vector(f"{name}.bias")) if f"{name}.bias" in self._checkpoint else x
+        weight = self._checkpoint[f"{name}.weight"].flatten(1).float()
+        x = ops.matmul(x, ops.constant(weight.numpy()), False, True)
+        if f"{name}.bias" not in self._checkpoint:
+            return x
+        return ops.add(x, _constant(self._checkpoint[f"{name}.bias"]))
 
     def _norm(self, x: Any, name: str) -> Any:
-        x = ops.mvn(x, np.array([2]), True, self._epsilon, "inside_sqrt")
-        return ops.add(
-            ops.multiply(x, self._vector(f"{name}.weight")), self._vector(f"{name}.bias")
+        weight, bias = (
+            _constant(self._checkpoint[f"{name}.{kind}"]) for kind in ("weight", "bias")
         )
-
-    def _vector(self, name: str) -> Any:
-        values = self._checkpoint[name].float()
-        return ops.constant(values.view(1, -1, values.shape[-1]).numpy())
+        x = ops.mvn(x, np.array([2]), True, self._epsilon, "inside_sqrt")
+        return ops.add(ops.multiply(x, weight), bias)
 
 
-def _rearrange(x: Any, split: list[int], order: list[int], shape: list[int] | None = None) -> Any:
-    x = ops.transpose(ops.reshape(x, split, False), order)
-    return ops.reshape(x, shape, False) if shape else x
+def _constant(values: Tensor) -> Any:
+    """Shaped to broadcast over (1, tokens, channels)."""
+    return ops.constant(values.float().view(1, -1, values.shape[-1]).numpy())
+
+
+def _rearrange(x: Any, split: list[int], order: list[int]) -> Any:
+    return ops.transpose(ops.reshape(x, split, False), order)
+
+
+def _rows(x: Any, count: int) -> Any:
+    return ops.reshape(x, [1, count, -1], False)

@@ -42,9 +42,17 @@ class SmolVLM(Adapter):
 
     def encode(self, images: Sequence[Image], detail: Detail) -> list[View]:
         tiles, layouts = zip(*(self.tile(image, detail) for image in images), strict=True)
-        pixels = (self.hardware.upload(torch.cat(tiles)).float() - self._mean) / self._std
-        tokens = self._tower(pixels.contiguous()).split([len(each) for each in tiles])  # type: ignore[no-untyped-call]
+        tokens = self._tower(self.normalise(torch.cat(tiles))).split([len(each) for each in tiles])  # type: ignore[no-untyped-call]
         return [self._view(each, *layout) for each, layout in zip(tokens, layouts, strict=True)]
+
+    def normalise(self, tiles: Tensor) -> Tensor:
+        pixels = self.hardware.upload(tiles).to(
+            torch.float32, memory_format=torch.contiguous_format
+        )
+        return pixels.sub_(self._mean).div_(self._std)
+
+    def load_tower(self) -> None:
+        self._tower  # noqa: B018
 
     def tile(self, image: Image, detail: Detail) -> tuple[Tensor, tuple[int, int]]:
         """The uint8 tiles (T, 3, side, side), and the rows and columns before the overview."""
@@ -86,9 +94,9 @@ class SmolVLM(Adapter):
     @lazy
     def _tower(self) -> Callable[[Tensor], Tensor]:
         if self.hardware.on_cpu and not self.exact:
-            from autov_cli.vlm.siglip import CompiledTower
+            from autov_cli.vlm.cpu_tower import CpuTower
 
-            return CompiledTower(self.checkpoint, self.hardware, self._side)
+            return CpuTower(self.checkpoint, self.hardware, self._side)
         model = self.stock_model.model
         return lambda tiles: self.run_tower(
             lambda batch: model.connector(model.vision_model(batch).last_hidden_state), tiles

@@ -25,6 +25,7 @@ class Entry:
     licence: str = "not stated"
     checksums: dict[str, str] = field(default_factory=dict)  # the model's files -> SHA-256
     fingerprint: str = ""  # recognises a copy of the model in a local folder
+    tower_ranges: str = ""  # a file beside the shipped entries, for the int8 tower
     # A native ranker is a folder beside the entry, or the URL of a zip of one.
     ranker: str = ""
     ranker_sha256: str = ""  # of its card, which lists the other files' own; or of the zip

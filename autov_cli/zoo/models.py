@@ -14,7 +14,7 @@ from typing import Any
 from autov_cli.data.files import home, write_atomic
 from autov_cli.errors import FatalError, InputError
 from autov_cli.ranker.card import sha256
-from autov_cli.zoo.entries import Entry, all_entries, entry_files, find_entry
+from autov_cli.zoo.entries import Entry, all_entries, entry_files, find_entry, shipped_folder
 
 _FILES = ["*.json", "*.jinja", "model*.safetensors", "merges.txt", "tokenizer.model"]
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
@@ -33,6 +33,13 @@ class Model:
     def revision(self) -> str:
         """What identifies the weights. Empty for a hub model that is neither pinned nor pulled."""
         return self.pinned or str(self._record().get("revision", ""))
+
+    @property
+    def tower_ranges(self) -> Path | None:
+        """Only for the very weights that they were measured on."""
+        entry = self.entry
+        fits = entry and entry.tower_ranges and entry.revision == self.pinned
+        return shipped_folder() / entry.tower_ranges if entry and fits else None
 
     def folder_if_present(self) -> Path | None:
         if self.local:

@@ -1,0 +1,48 @@
+"""Measure the ranges that let a SmolVLM checkpoint's tower run in int8.
+
+python benchmarks/calibrate.py smolvlm-500m DATA/images DATA/train.jsonl zoo/towers/NAME.safetensors
+"""
+
+import random
+import sys
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from autov_cli.data.images import load_image
+from autov_cli.data.questions import read_inputs
+from autov_cli.vlm import load_adapter
+from autov_cli.vlm.hardware import Hardware
+from autov_cli.vlm.siglip import TowerGraph, ov
+from autov_cli.zoo.models import find_model
+
+IMAGES = 64
+
+
+def tiles(adapter, paths):
+    """One tile of each image at some detail, and the extremes that photos and scans may lack."""
+    choose = random.Random(0)
+    for path in choose.sample(paths, min(IMAGES, len(paths))):
+        found, _ = adapter.tile(load_image(path), choose.choice(["low", "medium", "high"]))
+        yield (tile := choose.choice(found))
+    torch.manual_seed(0)
+    yield from (255 - tile, torch.zeros_like(tile), torch.full_like(tile, 255))
+    yield torch.randint_like(tile, 256)
+
+
+def main(model, images, questions, out):
+    adapter = load_adapter(find_model(model).fetch(), Hardware.choose("cpu"))
+    paths = sorted({each.path for each in read_inputs(Path(images), None, questions).examples})
+    inputs = [adapter.normalise(tile[None]).numpy() for tile in tiles(adapter, paths)]
+    graph, names = TowerGraph(adapter.checkpoint, inputs[0].shape[-1], {}).measuring_model()
+    measure = ov.Core().compile_model(graph, "CPU")
+    seen = torch.from_numpy(np.array([list(measure(each).values()) for each in inputs]))
+    ranges = torch.stack([seen[:, :, 0].amin(0), seen[:, :, 1].amax(0), seen[:, :, 2].mean(0)], 1)
+    tensors = {name: each.half() for name, each in zip(names, ranges, strict=True)}
+    Path(out).write_bytes(safetensors.torch.save(tensors, {"format": "1"}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
