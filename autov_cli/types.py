@@ -26,6 +26,7 @@ class Gold:
     metric: str | None = None
     source: str | None = None
     context: str | None = None  # what a judge is told about the image
+    published: tuple[tuple[str, str, float], ...] = ()  # ready labels: candidate, image, loss
 
 
 @dataclass(frozen=True, slots=True)

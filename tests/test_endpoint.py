@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import pytest
+from conftest import run_cli, saved_rows
 from PIL import Image
 
 from autov_cli.errors import AutoVError, FatalError, InputError
@@ -270,3 +271,25 @@ def test_keys(server: Server, monkeypatch: pytest.MonkeyPatch) -> None:
 def test_malformed_url(url: str) -> None:
     with pytest.raises(InputError, match="not a valid URL"):
         Endpoint(url, "m")
+
+
+def test_ask_ranks_here_and_answers_there(server, data, ranker, tmp_path) -> None:
+    server.script = [failure(429), failure(503), answer(""), answer()]
+    call = ("ask", data.images, "-q", data.questions, "--limit", 4, "--ranker", ranker)
+    call += ("--endpoint", server.url, "--model", "big", "-o", tmp_path, "--concurrency", 1)
+    assert run_cli(*call).code == 1
+    assert [row["answer"] for row in saved_rows(tmp_path)] == [None, *["A cat."] * 3]
+    run_cli(*call).ok()
+    rows = saved_rows(tmp_path)
+    assert len(server.bodies) == 7 and all(row["usage"]["prompt_tokens"] == 9 for row in rows)
+    sent = [part["type"] for part in server.bodies[-1]["messages"][0]["content"]]
+    assert sent.count("image_url") == (1 if rows[0]["best"] == "original" else 2)
+    assert not any(KEY in path.read_text() for path in tmp_path.glob("*.json*"))
+
+
+def test_a_refused_key_stops_the_job(server, data, ranker) -> None:
+    server.script = [failure(401, f"bad key {KEY}")]
+    call = ("ask", data.images, "-q", data.questions, "--ranker", ranker, "--concurrency", 1)
+    ran = run_cli(*call, "--endpoint", server.url, "--model", "big")
+    assert (ran.code, len(server.bodies)) == (1, 1)
+    assert "OPENAI_API_KEY" in ran.err and KEY not in ran.err

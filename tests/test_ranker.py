@@ -2,7 +2,11 @@
 
 import json
 import math
+import os
 import shutil
+import socket
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -22,6 +26,7 @@ from autov_cli.training.run import train_ranker
 from autov_cli.zoo.entries import shipped_folder
 
 CPU = torch.device("cpu")
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def random_features(width, visual_rows, text_rows):
@@ -160,3 +165,44 @@ def test_the_plain_image_wins_unless_another_is_clearly_better(ranker):
     card = replace(Card.read(ranker), margin=0.1)
     assert card.winner({"blur": 0.05, "original": 0}) == "original"
     assert card.winner({"original": 0, "blur": 0.2, "circle": 0.2}) == "blur"
+
+
+def test_train_takes_the_papers_published_labels(data, model, tmp_path):
+    layers, records = (15, 20, 22, 23), []
+    for layer in layers:
+        shutil.copytree(data.images, tmp_path / f"APICLIP_llava_ViT-L-14-336_{layer}/1_3_BICUBIC_0")
+    for index, row in enumerate(data.rows[:8]):
+        turns = [("human", f"<image>\n{row['question']}"), ("gpt", "Red")]
+        paths = [f"APICLIP_llava_ViT-L-14-336_{n}/1_3_BICUBIC_0/{row['image']}" for n in layers]
+        record = {"id": "repeated", "image": row["image"], "attn_map_path": paths}
+        record["conversations"] = [{"from": who, "value": text} for who, text in turns]
+        records.append(record | {"attn_map_idx": [0, 1, 2, 3], "llava_loss": [1.5, 0.0, index, 2]})
+    records[-1]["llava_loss"][0] = math.nan
+    published = tmp_path / "reward.json"
+    published.write_text(json.dumps(records, indent=4))
+    call = ("train", published, "--model", model, "-o", tmp_path / "out", "--epochs", 1)
+    assert "--images" in run_cli(*call).err
+    (card,) = run_cli(*call, "--images", tmp_path, "--method", "paper", "--json").ok().rows
+    assert card["pools"] == {"low": ["clip-15", "clip-20", "clip-22", "clip-23"]}
+    assert card["training"]["questions"]["labelled"] == 7
+    assert card["training"]["validation"]["low"]["clip-15"]["loss"] == 1.5
+    wrong = run_cli("train", data.questions, "--images", tmp_path, "-o", tmp_path / "other")
+    assert wrong.code == 2 and "line 1" in wrong.err
+
+
+def test_two_processes_train_one_ranker(labels, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    # What `accelerate launch` gives each of its processes.
+    group = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
+    group |= {"LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": LOOPBACK}
+    command = [sys.executable, "-m", "autov_cli", "train", labels, "-o", tmp_path, "--json"]
+    command += ["--epochs", "2", "--batch", "2", "--device", "cpu"]
+    processes = [
+        subprocess.Popen(command, env=group | {"RANK": n, "LOCAL_RANK": n}, stdout=subprocess.PIPE)
+        for n in "01"
+    ]
+    first, second = (each.communicate(timeout=300)[0] for each in processes)
+    assert [each.returncode for each in processes] == [0, 0]
+    assert b"checksums" in first and b"checksums" not in second
+    assert Card.read(tmp_path).training["processes"] == 2

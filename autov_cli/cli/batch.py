@@ -28,12 +28,12 @@ class Batch:
     question: str | None
     questions: str | None
     out: Path | None
-    as_json: bool
-    limit: int | None
-    shard: str | None
-    engine: Literal["local", "ray"]
-    overwrite: bool
-    dry_run: bool
+    as_json: bool = False
+    limit: int | None = None
+    shard: str | None = None
+    engine: Literal["local", "ray"] = "local"
+    overwrite: bool = False
+    dry_run: bool = False
 
     @property
     def single(self) -> bool:
@@ -51,10 +51,14 @@ class Batch:
             raise InputError(f"No row of {self.questions} has an answer; add an `answers` field.")
 
     def run(
-        self, task: Task, show_row: Callable[[Row], None] | None = None, out: Path | None = None
+        self,
+        task: Task,
+        show_row: Callable[[Row], None] | None = None,
+        out: Path | None = None,
+        examples: list[Example] | None = None,
     ) -> Summary:
         """`show_row` prints a row for people. Rows saved for a folder are printed only as JSON."""
-        shard, examples = _parse_shard(self.shard), self.examples
+        shard, examples = _parse_shard(self.shard), examples or self.examples
         if not self.dry_run:
             # Before any row, so that workers never download and a revision is on record.
             for model in task.models().values():

@@ -17,7 +17,9 @@ def _setting(text: str, **limits: Any) -> Any:
 
 
 def train(
-    labels: Annotated[list[Path], Argument(help="Folders that `autov label` wrote.")],
+    labels: Annotated[
+        list[Path], Argument(help="Folders that `autov label` wrote, or the paper's JSON.")
+    ],
     out: Annotated[Path, Option("--out", "-o", help="The ranker's folder.")],
     method: Annotated[
         Literal["autov", "paper", "gate"],
@@ -29,6 +31,12 @@ def train(
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a ranker in OUT.")] = False,
     as_json: o.Json = False,
+    images: Annotated[
+        Path | None, Option(help="With the paper's JSON: the folder of its heatmaps.")
+    ] = None,
+    model: Annotated[
+        str, Option(help="With the paper's JSON: the model to train for.")
+    ] = "llava-1.5-7b",
     device: o.Device = "auto",
     epochs: Annotated[int | None, _setting("The most passes over the labels.", min=1)] = None,
     patience: Annotated[
@@ -53,6 +61,9 @@ def train(
     changes: dict[str, Any] = given | {"learning_rate": learning_rate, "seed": seed}
     recipe = replace(METHODS[method], **{k: v for k, v in changes.items() if v is not None})
 
+    if images or any(each.is_file() for each in labels):
+        labels = [_encode_published(labels, images, model, device, out / "labels")]
+
     from autov_cli.training.dataset import read_labels
     from autov_cli.training.run import train_ranker
 
@@ -70,6 +81,28 @@ def train(
         for name, each in strategies.items()
     )
     show_table([("detail", "pick", "validated", "loss", "grade"), *lines])
+
+
+def _encode_published(
+    files: list[Path], images: Path | None, model: str, device: str, out: Path
+) -> Path:
+    """Turn the paper's labels into a folder like `label`'s, as a job that can be continued."""
+    from autov_cli.cli.batch import Batch
+    from autov_cli.data.published import read_published
+    from autov_cli.pipeline.plan import Lineup
+    from autov_cli.pipeline.task import Task
+
+    if len(files) > 1 or not images:
+        raise InputError(
+            "Give folders from `autov label`, or the paper's one JSON file with --images."
+        )
+    examples, lineup = read_published(files[0], images), Lineup(model, device=device)
+    assert examples[0].gold
+    plan = lineup.plan_drawing("low", [name for name, *_ in examples[0].gold.published])
+    step = "autov_cli.training.label:published_step"
+    batch = Batch(images, None, str(files[0]), out)
+    batch.run(Task("label", lineup, plan, step, ("losses",), uses_gold=True), examples=examples)
+    return out
 
 
 def _check_out(out: Path, overwrite: bool) -> None:

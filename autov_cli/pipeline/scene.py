@@ -68,7 +68,9 @@ class Scene:
     def _cues(self, candidate: Candidate, attends: bool) -> torch.Tensor:
         """Facts that one tile's tokens cannot show, each scaled to about -1..1."""
         cues = {
-            "tiled": float(len(self.view.tokens) > len(self.view.overview)),
+            "tiled": float(
+                self.detail != "low" and len(self.view.tokens) > len(self.view.overview)
+            ),
             "resolution": max(-1, min(2, math.log2(math.prod(self.image.size)) / 2 - 9.5)),
         }
         if attends:

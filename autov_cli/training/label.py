@@ -5,6 +5,7 @@ from collections import Counter
 import torch
 
 from autov_cli import metrics
+from autov_cli.data.images import load_image
 from autov_cli.errors import InputError
 from autov_cli.pipeline.engine import Sitting
 from autov_cli.pipeline.wording import with_instruction
@@ -37,3 +38,15 @@ def label_step(sitting: Sitting, example: Example, grade: bool) -> Outcome:
         for column, values in columns.items()
     }
     return Outcome(fields, {features.FILE: stored})
+
+
+@torch.inference_mode()
+def published_step(sitting: Sitting, example: Example) -> Outcome:
+    """The paper's labels bring their own heatmaps and losses, and lack only the features."""
+    assert example.gold
+    names, paths, losses = zip(*example.gold.published, strict=True)
+    scene = sitting.scene
+    views = scene.adapter.encode([sitting.image, *map(load_image, paths[1:])], "low")
+    found = scene.features(scene.candidates(example.prompt, names), [(view,) for view in views])
+    stored = features.to_bytes(dict(zip(names, found, strict=True)))
+    return Outcome({"losses": dict(zip(names, losses, strict=True))}, {features.FILE: stored})

@@ -47,8 +47,9 @@ def train_ranker(
     net = RankerNet(**network, dropout=recipe.dropout)
     trainer = Trainer(net, labels.candidates, recipe, device)
     best = trainer.fit(train, validation, track, on_epoch)
+    processes, first = trainer.accelerator.num_processes, trainer.accelerator.is_main_process
     trainer.accelerator.end_training()
-    if not trainer.accelerator.is_main_process:
+    if not first:
         return None
     files = {WEIGHTS: safetensors.torch.save(net.state_dict()), HEAD: to_onnx(net, sample)}
     checksums = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
@@ -70,6 +71,7 @@ def train_ranker(
     training = {
         "recipe": asdict(recipe),
         "questions": counts | {"dropped_flat": filtered.flat, "dropped_hard": filtered.hard},
+        "processes": processes,
         "best_epoch": best.number,
         "validation": _comparison(card, validation, best.scores),
     }

@@ -1,5 +1,7 @@
 """LLaVA-1.5: one tile at every detail, cut from the middle of the image."""
 
+from collections.abc import Sequence
+
 from PIL.Image import Image
 
 from autov_cli.errors import InputError
@@ -24,9 +26,15 @@ class Llava(ProcessedAdapter):
             )
 
     def view(self, image: Image, detail: Detail) -> View:
-        tokens = self.project(self.preprocess(image).pixel_values)[0]
-        ids = [self.image_token] * len(tokens)
-        return View(ids, tokens, tokens, tile_grid(1, 1, len(tokens)), self._extent(image))
+        return self.views([image], detail)[0]
+
+    def views(self, images: Sequence[Image], detail: Detail) -> list[View]:
+        batch = self.project(self.preprocess(list(images)).pixel_values)
+        ids, grid = [self.image_token] * batch.shape[1], tile_grid(1, 1, batch.shape[1])
+        return [
+            View(ids, tokens, tokens, grid, self._extent(image))
+            for image, tokens in zip(images, batch, strict=True)
+        ]
 
     def _extent(self, image: Image) -> Box:
         settings = self.processor.image_processor

@@ -34,9 +34,12 @@ class ProcessedAdapter(Adapter):
     def view(self, image: Image, detail: Detail) -> View:
         """Encode one image, whose aspect is at most 200:1."""
 
+    def views(self, images: Sequence[Image], detail: Detail) -> list[View]:
+        """A family whose images all have one shape can do this as a batch."""
+        return [self.view(image, detail) for image in images]
+
     def encode(self, images: Sequence[Image], detail: Detail) -> list[View]:
-        # One by one: an image's tokens must not depend on its neighbours.
-        return [self.view(_thickened(image), detail) for image in images]
+        return self.views([_thickened(image) for image in images], detail)
 
     def template(self, images: int, text: str) -> str:
         content = [*({"type": "image"} for _ in range(images)), {"type": "text", "text": text}]

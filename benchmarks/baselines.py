@@ -1,0 +1,193 @@
+"""What autov is timed against. `speed.py` runs each in a process of its own.
+
+python benchmarks/baselines.py plain|candidates|rank|label|llama MODEL ROWS.jsonl OUT [DEVICE]
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from PIL import Image
+
+BRIEF = "\nGive a very brief answer."
+GENERIC = "Write a general description of the image."
+
+
+def load(folder, device, **options):
+    """The fastest ordinary setting: bf16 where the processor has it, and SDPA."""
+    import torch
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    from autov_cli.vlm.hardware import Hardware
+
+    torch.set_grad_enabled(False)
+    hardware = Hardware.choose(device)
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=hardware.dtype, **options)
+    return model.to(hardware.device), AutoProcessor.from_pretrained(folder)
+
+
+def inputs(model, processor, images, text, answer="", **options):
+    content = [*({"type": "image"} for _ in images), {"type": "text", "text": text}]
+    turn = {"role": "user", "content": content}
+    prompt = processor.apply_chat_template([turn], add_generation_prompt=True) + answer
+    found = processor(text=prompt, images=[list(images)], return_tensors="pt", **options)
+    return found.to(model.device, model.dtype)
+
+
+def plain(folder, rows, device):
+    """(a) The stock model with its own tiling."""
+    model, processor = load(folder, device)
+    for row in rows:
+        image = Image.open(row["image"]).convert("RGB")
+        given = inputs(model, processor, [image], row["question"] + BRIEF)
+        tokens = model.generate(**given, max_new_tokens=256, do_sample=False)
+        reply = processor.decode(tokens[0, given.input_ids.shape[1] :], skip_special_tokens=True)
+        print(json.dumps({"id": row["id"], "answer": reply.strip()}))
+
+
+class Straightforward:
+    """(b) autov's pipeline at low detail on transformers, one candidate at a time."""
+
+    def __init__(self, folder, device):
+        eager_decoder = {"text_config": "eager", "vision_config": "sdpa"}  # SDPA gives no maps
+        self.model, self.processor = load(folder, device, attn_implementation=eager_decoder)
+        self.decoder = self.model.get_decoder()
+        self.one_tile = {}
+        if self.model.config.model_type == "idefics3":
+            side = self.processor.image_processor.max_image_size["longest_edge"]
+            self.one_tile = {"do_image_splitting": False, "size": {"longest_edge": side}}
+
+    def inputs(self, images, text, answer=""):
+        return inputs(self.model, self.processor, images, text + BRIEF, answer, **self.one_tile)
+
+    def attention(self, image, text):
+        import torch
+
+        given = self.inputs([image], text)
+        layers = self.model(**given, output_attentions=True, logits_to_keep=1).attentions
+        late = torch.stack(layers[int(0.65 * len(layers)) : round(0.885 * len(layers))])
+        weights = late[:, 0, :, -1].float().mean((0, 1))
+        weights = weights[given.input_ids[0] == self.model.config.image_token_id]
+        return weights.view(round(len(weights) ** 0.5), -1).cpu().numpy()
+
+    def candidates(self, row, pool):
+        from autov_cli.candidates import find_maker
+        from autov_cli.candidates.subject import Attention, Candidate, Subject
+
+        image = Image.open(row["image"]).convert("RGB")
+        maps = [self.attention(image, text) for text in (row["question"], GENERIC)]
+        subject = Subject(image, row["question"], lambda: Attention(*maps, (0, 0, 1, 1)))
+        return [Candidate(name, find_maker(name), subject) for name in pool]
+
+    def features(self, tokens, question):
+        import torch
+
+        from autov_cli.ranker.features import CUES, Features
+
+        ids = self.processor.tokenizer(question, add_special_tokens=False, return_tensors="pt")
+        words = self.decoder.embed_tokens(ids.input_ids[0].to(tokens.device))
+        x = torch.cat([tokens, words])[None]
+        places = torch.arange(x.shape[1], device=x.device)[None]
+        mask = x.new_full((x.shape[1],) * 2, -torch.inf).triu(1)[None, None]
+        rotation = self.decoder.rotary_emb(x, places)
+        states = self.decoder.layers[0](x, attention_mask=mask, position_embeddings=rotation)[0]
+        return Features(states[: len(tokens)], states[len(tokens) :], torch.zeros(len(CUES)))
+
+    def rank(self, candidates, head):
+        from autov_cli.ranker.features import Batch
+
+        scores = []
+        for kind, each in enumerate(candidates, 1):
+            pixels = self.inputs([each.image], "").pixel_values
+            tokens = self.model.model.get_image_features(pixels).pooler_output[0]
+            scores += head(Batch.of([self.features(tokens, each.subject.question)], [kind]))
+        return candidates[scores.index(max(scores))]
+
+    def label(self, candidate, row):
+        """One forward pass gives both the loss and the tokens for the features."""
+        import torch
+
+        answer = f" {row['answers'][0]}"
+        given = self.inputs(candidate.images, row["question"], answer)
+        count = len(self.processor.tokenizer(answer, add_special_tokens=False).input_ids)
+        output = self.model(**given, logits_to_keep=count + 1)
+        loss = torch.nn.functional.cross_entropy(
+            output.logits[0, :-1].float(), given.input_ids[0, -count:]
+        )
+        tokens = output.image_outputs.pooler_output[0].chunk(len(candidate.images))[-1]
+        return loss.item(), self.features(tokens, row["question"])
+
+
+def straightforward(command, folder, rows, out, device, ranker="smolvlm-500m"):
+    from autov_cli.candidates import POOLS
+    from autov_cli.candidates.sheet import contact_sheet
+    from autov_cli.ranker import features
+    from autov_cli.ranker.runtime import Head
+    from autov_cli.zoo.rankers import find_ranker
+
+    pipeline, pool = Straightforward(folder, device), POOLS["full"]
+    head = Head(find_ranker(ranker).folder / "head.onnx", pipeline.model.device)
+    out.mkdir()
+    for number, row in enumerate(rows):
+        candidates = pipeline.candidates(row, pool)
+        if command == "candidates":
+            for index, image in enumerate(
+                [*(c.image for c in candidates), contact_sheet(candidates)]
+            ):
+                image.save(out / f"{number}-{index}.png")
+        elif command == "rank":
+            for index, image in enumerate(pipeline.rank(candidates, head).images):
+                image.save(out / f"{number}-{index}{Path(row['image']).suffix}", quality=95)
+        else:
+            losses, found = zip(*(pipeline.label(each, row) for each in candidates), strict=True)
+            (out / f"{number}.safetensors").write_bytes(
+                features.to_bytes(dict(zip(pool, found, strict=True)))
+            )
+            print(json.dumps({"id": row["id"], "losses": dict(zip(pool, losses, strict=True))}))
+
+
+def llama(folder, rows):
+    """(c) llama.cpp's server, from PATH, on the model.gguf and mmproj.gguf in `folder`."""
+    import socket
+    import subprocess
+
+    import requests
+    import tenacity
+
+    from autov_cli.vlm.endpoint import Endpoint
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    files = ("-m", f"{folder}/model.gguf", "--mmproj", f"{folder}/mmproj.gguf")
+    options = ("--host", "127.0.0.1", "--port", str(port), "-c", "4096", "-np", "1")
+    with subprocess.Popen(["llama-server", *files, *options], stdout=sys.stderr) as server:
+        try:
+            waiting = tenacity.Retrying(
+                wait=tenacity.wait_fixed(0.1), stop=tenacity.stop_after_delay(60)
+            )
+            waiting(
+                lambda: requests.get(
+                    f"http://127.0.0.1:{port}/health", timeout=5
+                ).raise_for_status()
+            )
+            endpoint = Endpoint(f"http://127.0.0.1:{port}/v1", "model")
+            for row in rows:
+                image = Image.open(row["image"]).convert("RGB")
+                reply = endpoint.generate([image], row["question"] + BRIEF, 256)
+                print(json.dumps({"id": row["id"], "answer": reply.text}))
+        finally:
+            server.terminate()
+
+
+def main(command, folder, questions, out, device="auto", *ranker):
+    rows = [json.loads(line) for line in Path(questions).read_text().splitlines()]
+    if command == "plain":
+        plain(folder, rows, device)
+    elif command == "llama":
+        llama(folder, rows)
+    else:
+        straightforward(command, folder, rows, Path(out), device, *ranker)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,107 @@
+"""On a GPU, at LLaVA-1.5-7B's size with random weights: the cost of choosing, and folder ranking.
+
+python benchmarks/gpu.py DATA/images DATA/test.jsonl     # needs 30 GB of GPU memory, 15 GB of disk
+python benchmarks/gpu.py DATA/images DATA/test.jsonl --tiny --device cpu    # checks this script
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import transformers as hf
+from measure import AUTOV, OUT, compare, run
+
+from autov_cli.candidates import MARKS
+from autov_cli.data.images import load_image
+from autov_cli.data.questions import read_inputs
+from autov_cli.pipeline.engine import Engine, Sitting
+from autov_cli.pipeline.plan import Lineup
+from autov_cli.ranker.features import Batch
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import tiny
+
+
+def build(folder, device, small):
+    """The tests' LLaVA, with the real one's tower and decoder sizes."""
+    if small:
+        return tiny.build("llava", folder)
+    toy, processor = tiny.FAMILIES["llava"]()
+    config = hf.LlavaConfig(image_token_index=toy.image_token_index)  # its defaults are the 7B's
+    config.text_config.max_position_embeddings = 4096
+    processor.patch_size = config.vision_config.patch_size
+    processor.image_processor = hf.CLIPImageProcessor(size={"shortest_edge": 336}, crop_size=336)
+    with torch.device(device):
+        model = hf.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return folder
+
+
+@torch.inference_mode()
+def choosing_milliseconds(lineup, row):
+    """Encoding and ranking four drawn candidates, less the one encoding that any answer needs."""
+    engine, plan = Engine(lineup), lineup.plan("low", MARKS)
+    sitting = Sitting(engine, load_image(row["image"]), plan)
+    candidates, scene = sitting.candidates(row["question"]), sitting.scene
+
+    def choose():
+        features = scene.features(candidates, scene.encode(candidates))
+        engine.head(Batch.of(features, [1, 2, 3, 4]))
+
+    def encode_one():
+        scene.encode(candidates[:1])[0][0].tokens[0, 0].item()  # waits for the device
+
+    times = {choose: [], encode_one: []}
+    for _ in range(30):
+        for step, taken in times.items():
+            start = time.perf_counter()
+            step()
+            taken.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times[choose][5:]) - statistics.median(times[encode_one][5:])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("images", type=Path)
+    parser.add_argument("questions")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--rows", type=int, default=100)
+    parser.add_argument("--tiny", action="store_true")
+    options = parser.parse_args()
+    examples = {e.path: e for e in read_inputs(options.images, None, options.questions).examples}
+    rows = [
+        {
+            "id": e.id,
+            "image": str(e.path.resolve()),
+            "question": e.prompt,
+            "answers": e.gold.answers,
+        }
+        for e in list(examples.values())[: options.rows]
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, device = Path(scratch), options.device
+        model, path = build(folder / "model", device, options.tiny), folder / "rows.jsonl"
+        torch.cuda.empty_cache()
+        path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        given = (folder, "-q", path, "--model", model, "--device", device)
+        labels, ranker = folder / "labels", folder / "ranker"
+        run((*AUTOV, "label", *given, "--limit", 8, "-o", labels))
+        run((*AUTOV, "train", labels, "-o", ranker, "--method", "paper", "--epochs", 1))
+        baseline = (sys.executable, Path(__file__).with_name("baselines.py"), "rank", model, path)
+        contenders = {
+            "(b) straightforward": (*baseline, OUT, device, ranker),
+            "autov": (*AUTOV, "rank", *given, "--ranker", ranker, "-o", OUT),
+        }
+        compare("rank, LLaVA", len(rows), contenders)
+        added = choosing_milliseconds(Lineup(model, ranker, device), rows[0])
+        print(f"choosing among 4 adds {added:.1f} ms")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""End to end on the real SmolVLM checkpoints, which the first run downloads (1.5 GB)."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import run_cli
+from PIL import Image
+
+from autov_cli import AutoV
+from autov_cli.vlm import load_adapter
+from autov_cli.vlm.hardware import Hardware
+from autov_cli.zoo.models import find_model
+
+pytestmark = pytest.mark.weights
+
+ROOT = Path(__file__).parents[1]
+RECEIPT = ROOT / "docs/images/receipt.jpg"
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+TOTAL = "53.76"
+
+
+def test_the_readme_command_reads_the_total(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    command = re.search(r"&& autov (ask .*)", README)[1]
+    assert TOTAL in run_cli(*shlex.split(command)).ok().out
+
+
+def test_the_readme_python_example_runs_and_reports_to_no_one():
+    example = re.search(r"```python\n(.*?)```", README, re.DOTALL)[1]
+    check = (
+        "import sys; assert not [name for name in sys.modules if 'telemetry' in name.split('.')[0]]"
+    )
+    ran = subprocess.run(
+        [sys.executable, "-c", example + check], cwd=ROOT, capture_output=True, text=True
+    )
+    assert ran.returncode == 0, ran.stderr
+    assert TOTAL in ran.stdout
+
+
+def test_exact_gives_the_answer_of_plain_transformers():
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+
+    folder, question = find_model("smolvlm-256m").fetch(), "What is on the table?"
+    processor = AutoProcessor.from_pretrained(folder)
+    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=Hardware.choose("cpu").dtype)
+    turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": question}]}
+    prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
+    inputs = processor(text=prompt, images=[Image.open(RECEIPT)], return_tensors="pt")
+    tokens = model.generate(**inputs, max_new_tokens=24, do_sample=False)
+    expected = processor.decode(tokens[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+    options = ("--detail", "high", "--candidate", "original", "--exact", "--max-new-tokens", 24)
+    ran = run_cli("ask", RECEIPT, question, "--model", "smolvlm-256m", "--device", "cpu", *options)
+    assert ran.ok().out.strip() == expected.strip() != ""
+
+
+@pytest.mark.parametrize("name", ["smolvlm-256m", "smolvlm-500m"])
+def test_the_cpu_tower_stays_close_and_reloads_unchanged(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("AUTOV_HOME", str(tmp_path))
+    model, cpu = find_model(name), Hardware.choose("cpu")
+    images = [
+        Image.open(RECEIPT),
+        Image.effect_mandelbrot((512, 512), (-2, -1, 1, 1), 50).convert("RGB"),
+    ]
+    exact, built, reloaded = (
+        torch.cat([view.tokens for view in adapter.encode(images, "low")]).float()
+        for is_exact in (True, False, False)
+        for adapter in [load_adapter(model.fetch(), cpu, is_exact, model.tower_ranges)]
+    )
+    assert torch.cosine_similarity(exact, built).mean() > 0.997
+    assert torch.equal(built, reloaded)
+    assert len(list(tmp_path.glob("compiled/*"))) == cpu.has_int8
+
+
+def test_a_row_is_the_same_alone_and_among_others():
+    autov, picture = AutoV("smolvlm-256m"), Image.open(RECEIPT)
+    pairs = [
+        (picture.rotate(2), "What is the tax?"),
+        (picture, "Which shop?"),
+        (picture, "What is the total?"),
+    ]
+    options = {"detail": "low", "pool": "zooms", "brief": True, "max_new_tokens": 12}
+    *_, among = autov.ask(pairs, **options)
+    alone = autov.ask(*pairs[-1], **options)
+    assert (among.scores, among.answer, among.confidence) == (
+        alone.scores,
+        alone.answer,
+        alone.confidence,
+    )
