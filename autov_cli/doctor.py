@@ -31,8 +31,8 @@ def examine(device: str) -> Iterator[Finding]:
     from huggingface_hub import constants
 
     yield _versions()
-    yield _attempt("device", _device, device, "use --device auto, or reinstall torch")
-    yield _attempt("onnx provider", _provider, device, _REINSTALL_RUNTIME)
+    yield (found := _attempt("device", _device, device, "use --device auto, or reinstall torch"))
+    yield _attempt("onnx provider", _provider, "cpu" if found.fix else device, _REINSTALL_RUNTIME)
     yield _folder("home", home(), "AUTOV_HOME")
     yield _folder("model cache", Path(constants.HF_HUB_CACHE), "HF_HOME")
     pulled = find_model(DEFAULT_MODEL).folder_if_present()
@@ -54,8 +54,8 @@ def _attempt(
 
 
 def _versions() -> Finding:
-    installed = {each.name.lower(): each.version for each in metadata.distributions()}
-    found = [f"{name} {installed[name]}" for name in _PACKAGES if name in installed]
+    installed = {n: each.version for n in _PACKAGES for each in metadata.distributions(name=n)}
+    found = [f"{name} {version}" for name, version in installed.items()]
     clash = all(name in installed for name in _RUNTIMES)  # they share one import folder
     text = ", ".join([f"python {platform.python_version()}", *found])
     return Finding("versions", text, _REINSTALL_RUNTIME if clash else None)

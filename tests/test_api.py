@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 from conftest import run_cli
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from autov_cli import AutoV
 from autov_cli.errors import InputError
@@ -52,3 +52,18 @@ def test_wrong_calls_raise_input_errors(autov, data):
     ):
         with pytest.raises(InputError):
             call()
+
+
+def test_frames_and_closed_images_are_read_as_they_were_given(autov, data, tmp_path):
+    paths = [data.images / f"{index}.png" for index in range(3)]
+    first, *rest = map(Image.open, paths)
+    first.save(tmp_path / "pages.tiff", save_all=True, append_images=rest)
+
+    def closing():
+        for path in paths:
+            with Image.open(path) as image:
+                yield image
+
+    expected = [each.scores for each in autov.rank(paths, QUESTION)]
+    for images in (ImageSequence.Iterator(Image.open(tmp_path / "pages.tiff")), closing()):
+        assert [each.scores for each in autov.rank(images, QUESTION)] == expected

@@ -1,16 +1,23 @@
 """ask, rank and candidates, on a tiny model."""
 
+import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
+from threading import current_thread, main_thread
 
 import pytest
 import tiny
 from conftest import run_cli, saved_rows
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from autov_cli.candidates import POOLS
+from autov_cli.cli.output import printable
+from autov_cli.ranker.runtime import Head
+from autov_cli.vlm import decoder
 from autov_cli.vlm.smolvlm import SmolVLM
 
 QUESTION = "What colour is the square?"
@@ -96,8 +103,7 @@ def test_an_instruction_does_not_change_the_ranking(data, tiny_pair):
     assert rows[0]["scores"] == rows[1]["scores"] == rows[2]["scores"]
 
 
-def test_nothing_is_encoded_twice(data, tiny_pair, encoded, monkeypatch):
-    monkeypatch.setattr("autov_cli.pipeline.engine._MIN_DIVERGENCE", 0)
+def test_nothing_is_encoded_twice(data, tiny_pair, encoded):
     call = ("ask", data.images, "-q", data.questions, "--limit", 2, *tiny_pair, *SHORT, "--json")
     rows = run_cli(*call).ok().rows
     assert all(len(row["scores"]) == 3 for row in rows)
@@ -227,3 +233,63 @@ def test_every_family_labels_trains_ranks_and_answers(family, data, ranker, tmp_
     assert all(row["detail"] == "high" and row["best"] in POOLS["zooms"] for row in moved)
     refused = run_cli("ask", *rows, "--ranker", ranker, "--transfer", "--pool", "original,blur")
     assert refused.code == 2 and "keep the plain image" in refused.err
+
+
+def test_a_failed_question_does_not_spoil_the_next_on_its_image(data, tiny_pair, monkeypatch):
+    call = ("ask", data.images, "-q", data.questions, "--limit", 2, *tiny_pair, *SHORT, "--json")
+    expected = run_cli(*call).ok().rows[1]
+    calls, attend = itertools.count(), decoder.causal_attention
+
+    def failing(*tensors):
+        if next(calls) == 2:
+            raise MemoryError
+        return attend(*tensors)
+
+    monkeypatch.setattr(decoder, "causal_attention", failing)
+    failed, following = run_cli(*call).rows
+    assert failed["error"] and following | {"seconds": 0} == expected | {"seconds": 0}
+
+
+def test_the_head_is_loaded_before_any_row_prints(data, tiny_pair, monkeypatch):
+    threads, load = [], Head.__init__
+    monkeypatch.setattr(Head, "__init__", lambda *a: threads.append(current_thread()) or load(*a))
+    run_cli("rank", data.images, QUESTION, *tiny_pair, "--limit", 2).ok()
+    assert threads == [main_thread()]
+
+
+def test_a_model_without_its_own_ranker_keeps_its_tiling_for_a_forced_zoom(data, model):
+    call = ("ask", data.image, QUESTION, "--model", model, "--candidate", "zoom-wide", *SHORT)
+    assert run_cli(*call, "--json").ok().rows[0]["detail"] == "high"
+
+
+def test_a_ranker_that_cannot_take_part_is_named(data, model, labels, tmp_path):
+    run_cli("train", labels, "--pool", "original,blur", "-o", tmp_path, "--epochs", 1).ok()
+    ran = run_cli("ask", data.image, QUESTION, "--model", model, "--ranker", tmp_path, *SHORT)
+    assert "--detail low" in ran.ok().err
+
+
+def test_a_model_with_files_missing_is_refused_once(data, model, tmp_path):
+    broken = shutil.copytree(model, tmp_path / "model")
+    call = ("candidates", data.images, QUESTION, "--model", broken, "-o", tmp_path / "out")
+    for path in broken.glob("*processor_config.json"):
+        path.unlink()
+    ran = run_cli(*call)
+    assert ran.code == 2 and "processor's settings" in ran.err
+    weights = load_file(model / "model.safetensors")
+    save_file(
+        {k: v for k, v in weights.items() if "layers.3" not in k}, broken / "model.safetensors"
+    )
+    ran = run_cli(*call)
+    assert ran.code == 2 and "lacks some weights" in ran.err
+
+
+def test_only_control_characters_are_escaped():
+    ordinary = "12\xa0€ \u200c\u202f\u3000 [/INST] :dog:"
+    assert printable(ordinary + "\x1b[2J\u202e\n") == ordinary + r"\x1b[2J\u202e\n"
+
+
+def test_stdout_is_utf8_whatever_the_locale(data, tiny_pair, tmp_path):
+    shutil.copy(data.image, tmp_path / "₹.png")
+    command = [sys.executable, "-m", "autov_cli", "rank", tmp_path, QUESTION, *tiny_pair]
+    settings = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert subprocess.check_output(command, env=settings).decode().startswith("₹.png\t")

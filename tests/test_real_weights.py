@@ -74,6 +74,11 @@ def test_the_cpu_tower_stays_close_and_reloads_unchanged(name, tmp_path, monkeyp
     assert torch.cosine_similarity(exact, built).mean() > 0.997
     assert torch.equal(built, reloaded)
     assert len(list(tmp_path.glob("compiled/*"))) == cpu.has_int8
+    for blob in tmp_path.glob("compiled/*"):
+        blob.unlink()
+        blob.touch()  # as a power failure leaves it
+        load_adapter(model.fetch(), cpu, False, model.tower_ranges).load_tower()
+        assert blob.stat().st_size
 
 
 def test_a_row_is_the_same_alone_and_among_others():

@@ -4,12 +4,15 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from conftest import run_cli
 
-from autov_cli.ranker.card import HEAD
+from autov_cli.data.files import write_atomic
+from autov_cli.pipeline.plan import Lineup
+from autov_cli.ranker.card import CARD, HEAD, Card
 from autov_cli.zoo.entries import all_entries
 from autov_cli.zoo.models import find_model
 from autov_cli.zoo.rankers import find_ranker
@@ -106,3 +109,18 @@ def test_doctor_reports_and_flags(monkeypatch, tmp_path):
     monkeypatch.setenv("AUTOV_HOME", str(tmp_path / "file"))
     ran = run_cli("doctor", "--device", "cuda:99")
     assert ran.code == 1 and "set AUTOV_HOME" in ran.out and "--device auto" in ran.out
+
+
+def test_a_ranker_fixes_the_revision_of_a_model_that_is_not_pulled(ranker, tmp_path):
+    mine = shutil.copytree(ranker, tmp_path / "mine")
+    card = replace(
+        Card.read(mine), backbone=find_model("llava-ov").source, backbone_revision="a" * 40
+    )
+    (mine / CARD).write_bytes(card.to_bytes())
+    lineup = Lineup("llava-ov", mine)
+    assert not lineup.plan("low").transferred and lineup.model.revision == "a" * 40
+
+
+def test_a_damaged_record_of_a_pull_counts_as_none(home):
+    write_atomic(find_model("smolvlm-500m")._record_path, b"")
+    assert not any(row["pulled"] for row in run_cli("zoo", "list", "--json").ok().rows)

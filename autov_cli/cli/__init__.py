@@ -1,5 +1,6 @@
 """The command line. Commands import what is slow inside their bodies, so `--help` is quick."""
 
+import io
 import logging
 import os
 import signal
@@ -15,6 +16,8 @@ from autov_cli.errors import AutoVError
 def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows would use a code page for files
     logger = logging.getLogger("autov_cli")
     logger.handlers = [_Notices()]
     logger.setLevel(logging.INFO)

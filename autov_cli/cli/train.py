@@ -62,7 +62,7 @@ def train(
     recipe = replace(METHODS[method], **{k: v for k, v in changes.items() if v is not None})
 
     if images or any(each.is_file() for each in labels):
-        labels = [_encode_published(labels, images, model, device, out / "labels")]
+        labels = [_encode_published(labels, images, model, device, out / "labels", overwrite)]
 
     from autov_cli.training.dataset import read_labels
     from autov_cli.training.run import train_ranker
@@ -84,7 +84,7 @@ def train(
 
 
 def _encode_published(
-    files: list[Path], images: Path | None, model: str, device: str, out: Path
+    files: list[Path], images: Path | None, model: str, device: str, out: Path, overwrite: bool
 ) -> Path:
     """Turn the paper's labels into a folder like `label`'s, as a job that can be continued."""
     from autov_cli.cli.batch import Batch
@@ -100,7 +100,7 @@ def _encode_published(
     assert examples[0].gold
     plan = lineup.plan_drawing("low", [name for name, *_ in examples[0].gold.published])
     step = "autov_cli.training.label:published_step"
-    batch = Batch(images, None, str(files[0]), out)
+    batch = Batch(images, None, str(files[0]), out, overwrite=overwrite)
     batch.run(Task("label", lineup, plan, step, ("losses",), uses_gold=True), examples=examples)
     return out
 

@@ -132,9 +132,10 @@ def _verified(name: str) -> dict[str, Any]:
     from autov_cli.zoo.entries import find_entry
 
     try:
-        model = _models(find_entry(name))[0]
-        if folder := model.folder_if_present():
-            model.verify(folder)
+        model, *backbone = _models(find_entry(name))
+        for each in (*backbone, model):
+            if folder := each.folder_if_present():
+                each.verify(folder)
     except AutoVError as error:
         return {"name": name, "ok": False, "status": str(error)}
     state = "not pulled" if not folder else "ok" if model.checksums else "has no checksum"

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from autov_cli.pipeline.engine import Sitting, wants_whole_picture
+from autov_cli.pipeline.engine import Sitting
+from autov_cli.pipeline.wording import is_about_whole_picture
 from autov_cli.ranker import features
 from autov_cli.types import ORIGINAL, Example, Outcome
 from autov_cli.vlm.adapter import View
@@ -24,13 +25,12 @@ def trial_step(sitting: Sitting, example: Example) -> Outcome:
     """
     scene, question, bill = sitting.scene, example.prompt, _Bill()
     candidates = scene.candidates(question, sitting.plan.pool)
-    ranks, whole_picture = len(candidates) > 1, False
+    ranks = len(candidates) > 1
     if ranks or not sitting.plan.transferred:
         with bill.part("look") as encoded:
             encoded.append(scene.view)
-    if ranks:
-        with bill.part("locate"):
-            whole_picture = wants_whole_picture(candidates)
+    with bill.part("locate"):
+        boxes = {each.name: each.box for each in candidates}
     with bill.part("read") as encoded:
         encoded += sitting.views_to_answer(scene.candidates(question, [ORIGINAL])[0])
     shown: list[tuple[View, ...]] = []
@@ -42,8 +42,16 @@ def trial_step(sitting: Sitting, example: Example) -> Outcome:
         with bill.part(f"answer {each.name}") as encoded:
             encoded += (views := sitting.views_to_answer(each, shown[-1]))
             reply = sitting.reply(each, views, question)
-        trials[each.name] = {"reply": reply.text, "confidence": reply.confidence, "box": each.box}
-    fields = {"trials": trials, "whole_picture": whole_picture, "parts": bill.parts}
+        trials[each.name] = {
+            "reply": reply.text,
+            "confidence": reply.confidence,
+            "box": boxes[each.name],
+        }
+    fields = {
+        "trials": trials,
+        "whole_picture": is_about_whole_picture(question),
+        "parts": bill.parts,
+    }
     if not ranks:
         return Outcome(fields)
     stored = dict(zip(sitting.plan.pool, scene.features(candidates, shown), strict=True))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, overload
@@ -113,7 +114,7 @@ class AutoV:
             sitting = Sitting(self._engine, load_image(pairs[0][0]), plan)
             return [step(sitting, each) for each in questions]
 
-        self._engine.prepare(plan, answers=step is Sitting.ask)
+        self._engine.prepare(plan, step is not Sitting.candidates, answers=step is Sitting.ask)
         if isinstance(image, str | PathLike | Image):
             return run_image([(image, question or "")])[0]
         pairs = (
@@ -125,7 +126,10 @@ class AutoV:
 
 
 def _by_image(pairs: Iterable[tuple[One, str]]) -> Iterator[list[tuple[One, str]]]:
-    # Comparing two PIL images would compare all their pixels.
-    for _, group in groupby(pairs, lambda p: id(p[0]) if isinstance(p[0], Image) else str(p[0])):
+    # PIL images are copied as they come: the caller may close one, or seek it to its next frame.
+    held = (
+        (load_image(i).copy() if isinstance(i, Image) else i, question) for i, question in pairs
+    )
+    for _, group in groupby(held, itemgetter(0)):
         while batch := list(islice(group, _QUESTIONS_AT_ONCE)):
             yield batch

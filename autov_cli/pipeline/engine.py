@@ -26,9 +26,6 @@ from autov_cli.vlm.endpoint import Endpoint
 from autov_cli.vlm.hardware import Hardware
 from autov_cli.zoo.models import Model
 
-# A question that moves the model's attention less than this points at nothing in particular.
-_MIN_DIVERGENCE = 0.35
-
 
 class Engine:
     """Holds what is loaded. Each part loads when a question first needs it."""
@@ -54,16 +51,19 @@ class Engine:
     def endpoint(self) -> Endpoint:
         return Endpoint(str(self.lineup.endpoint), str(self.lineup.model_name))
 
-    def prepare(self, plan: Plan, answers: bool) -> None:
+    def prepare(self, plan: Plan, ranks: bool, answers: bool) -> None:
         """Load what `plan` needs, so that a broken model fails the job and not each row."""
-        if answers and not self.lineup.endpoint:
-            if not self.lineup.exact:  # transformers would answer, with weights of its own
-                self.model.decoder.load_ahead(self.model.decoder.depth)
-            self.model.load_tower()
-        locator = self.backbone if plan.transferred else self.model
-        if any(find_maker(name).attends for name in plan.pool):
-            locator.decoder.load_ahead(locator.attention_layers.stop)
-            locator.load_tower()
+        with self.hardware.loading():
+            if answers and not self.lineup.endpoint:
+                if not self.lineup.exact:  # transformers would answer, with weights of its own
+                    self.model.decoder.load_ahead(self.model.decoder.depth)
+                self.model.load_tower()
+            locator = self.backbone if plan.transferred else self.model
+            if any(find_maker(name).attends for name in plan.pool):
+                locator.decoder.load_ahead(locator.attention_layers.stop)
+                locator.load_tower()
+        if ranks and len(plan.pool) > 1:
+            self.head  # noqa: B018 - it redirects stdout while it loads, so no lane may be running
 
     def _open(self, model: Model) -> Adapter:
         return load_adapter(model.fetch(), self.hardware, self.lineup.exact, model.tower_ranges)
@@ -150,7 +150,7 @@ class Sitting:
         if len(candidates) == 1:
             return _Choice(candidates[0])
         original = next((each for each in candidates if each.name == ORIGINAL), None)
-        settled = original if original and wants_whole_picture(candidates) else None
+        settled = original if original and is_about_whole_picture(question) else None
         if settled and not needs_scores:
             return _Choice(settled)
         shown, card = self.scene.encode(candidates), self._engine.lineup.ranker.card
@@ -161,11 +161,3 @@ class Sitting:
         scores = dict(zip(self.plan.pool, values, strict=True))
         winner = settled or candidates[self.plan.pool.index(card.winner(scores))]
         return _Choice(winner, scores, dict(zip(candidates, shown, strict=True)))
-
-
-def wants_whole_picture(candidates: Sequence[Candidate]) -> bool:
-    subject = candidates[0].subject
-    if is_about_whole_picture(subject.question):
-        return True
-    attends = any(each.maker.attends for each in candidates)
-    return attends and subject.attention.divergence < _MIN_DIVERGENCE

@@ -9,6 +9,7 @@ from typing import cast, get_args
 from autov_cli.candidates import default_pool, find_maker, parse_pool
 from autov_cli.errors import InputError
 from autov_cli.lazy import lazy
+from autov_cli.ranker.card import CARD
 from autov_cli.types import MAX_NEW_TOKENS, ORIGINAL, Detail
 from autov_cli.zoo import DEFAULT_MODEL
 from autov_cli.zoo.models import Model, find_model
@@ -40,19 +41,30 @@ class Lineup:
 
     @lazy
     def model(self) -> Model:
-        return find_model(self.model_name)
+        model = find_model(self.model_name)
+        if self._chosen and not model.revision and self._chosen.card.backbone == model.source:
+            return self._chosen.backbone()  # not yet pulled: take the commit that it was trained on
+        return model
+
+    @lazy
+    def _chosen(self) -> Ranker | None:
+        if not (name := self.ranker_name):
+            return None
+        # A ranker that was trained again in its folder is meant, not the zoo's older copy.
+        return find_ranker(Path(name) if Path(name, CARD).is_file() else name)
 
     @lazy
     def ranker(self) -> Ranker:
         entry = None if self.endpoint else self.model.entry
         default = entry.name if entry else DEFAULT_MODEL
-        ranker = find_ranker(self.ranker_name or default)
+        ranker = self._chosen or find_ranker(default)
         chosen = self.ranker_name not in (None, default)
         if chosen and not (self.transfer or self.endpoint or ranker.is_native_to(self.model)):
             raise InputError(
-                f"The ranker {ranker.name} was trained on {ranker.card.backbone}, not on "
-                f"{self.model.source}; use that --model, or add --transfer to rank with one "
-                "and answer with the other."
+                f"The ranker {ranker.name} was trained on {ranker.card.backbone} "
+                f"({ranker.card.backbone_revision[:8]}), not on {self.model.source} "
+                f"({self.model.revision[:8] or 'not pulled'}); use that --model, or add "
+                "--transfer to rank with one and answer with the other."
             )
         return ranker
 
@@ -81,9 +93,10 @@ class Lineup:
         given = candidate if pool is None else pool
         names = None if given is None else parse_pool(given)
         ranks = names is None or len(names) > 1
-        transferred = bool(self.endpoint) or (ranks and not self.ranker.is_native_to(self.model))
+        native = not self.endpoint and self.ranker.is_native_to(self.model)
+        transferred = bool(self.endpoint) or (ranks and not native)
         # A model that did not train the ranker must never see less than it would without autov.
-        auto = "high" if transferred else "medium"
+        auto = "medium" if native else "high"
         answer_level = _level(auto if detail.lower() == "auto" else detail)
         level: Detail = "medium" if transferred and answer_level == "high" else answer_level
         names = names or self._ranked_pool(level, transferred)
@@ -96,6 +109,11 @@ class Lineup:
         names = card.pools.get(level, card.candidates)
         if transferred or (level != "low" and level not in card.pools):
             names = [ORIGINAL, *(name for name in parse_pool(names) if find_maker(name).beside)]
+        if len(names) == 1:
+            _log.warning(
+                f"The ranker {self.ranker.name} has no zooms to choose among here, so the plain "
+                f"image is used; it needs its own model and --detail {' or '.join(card.pools)}."
+            )
         return parse_pool(names)
 
     def _check_pool(self, names: tuple[str, ...], transferred: bool) -> None:

@@ -33,4 +33,4 @@ def with_instruction(question: str, instruction: str) -> str:
 
 
 def is_about_whole_picture(question: str) -> bool:
-    return bool(_WHOLE_PICTURE.search(question))
+    return bool(_WHOLE_PICTURE.search(without_instruction(question)))

@@ -24,9 +24,10 @@ class PipelineWorker:
     def __init__(self, task: Task) -> None:
         self._engine, self._plan = Engine(task.lineup), task.plan
         self._step = partial(pkgutil.resolve_name(task.step), **task.options)
-        self.lanes = task.lanes or self._engine.hardware.lanes
-        _log.info(f"Using {self._engine.hardware}.")
-        self._engine.prepare(task.plan, answers=task.answers or task.uses_gold)
+        hardware = self._engine.hardware
+        self.lanes = (hardware.thread_safe and task.lanes) or hardware.lanes
+        _log.info(f"Using {hardware}.")
+        self._engine.prepare(task.plan, task.ranks, answers=task.answers or task.uses_gold)
 
     def start_lane(self) -> None:
         self._engine.hardware.start_lane()

@@ -40,7 +40,9 @@ def to_onnx(net: RankerNet, check: Batch) -> bytes:
     data: bytes = model.SerializeToString()
     check = check._replace(visual=check.visual.float(), text=check.text.float())
     with torch.no_grad():
-        gap = (net(*check) - torch.tensor(Head(data, torch.device("cpu"))(check))).abs().max()
+        expected = net(*check)
+    gap = (expected - torch.tensor(Head(data, torch.device("cpu"))(check))).abs().max()
+    gap /= expected.abs().max().clamp(min=1)  # fp32 cannot hold a large score to 1e-4
     if not gap <= TOLERANCE:
         raise AutoVError(
             f"The ONNX head differs from PyTorch's by {gap:.2g}; lower --learning-rate."

@@ -20,7 +20,7 @@ from autov_cli.ranker.features import Batch
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    image: str  # a digest of its content, the same under any name
+    image: str  # a digest of its content, or the name behind a published heatmap
     detail: str
     path: Path  # of its features
     names: tuple[str, ...]
@@ -70,7 +70,7 @@ def read_labels(folders: Sequence[Path], pool: Sequence[str] | None = None) -> L
         pools[detail] = list(dict.fromkeys([*pools.get(detail, []), *names]))
         questions += [
             Question(
-                row["fingerprint"]["image"].split()[-1],
+                row.get("drawn_from") or row["fingerprint"]["image"].split()[-1],
                 detail,
                 folder / row["files"][0],
                 names,

@@ -49,4 +49,5 @@ def published_step(sitting: Sitting, example: Example) -> Outcome:
     views = scene.adapter.encode([sitting.image, *map(load_image, paths[1:])], "low")
     found = scene.features(scene.candidates(example.prompt, names), [(view,) for view in views])
     stored = features.to_bytes(dict(zip(names, found, strict=True)))
-    return Outcome({"losses": dict(zip(names, losses, strict=True))}, {features.FILE: stored})
+    fields = {"losses": dict(zip(names, losses, strict=True)), "drawn_from": example.image}
+    return Outcome(fields, {features.FILE: stored})

@@ -44,7 +44,6 @@ class Trainer:
         self.accelerator = Accelerator(cpu=hardware.on_cpu)
         self._net, self._recipe, self._dtype = net, recipe, hardware.dtype
         self._collate = partial(collate, candidates=candidates, weighted=recipe.weighted)
-        self._readers = 0 if hardware.on_cpu else 4
 
     def fit(
         self,
@@ -123,6 +122,5 @@ class Trainer:
             self._recipe.batch,
             shuffle,
             collate_fn=self._collate,
-            num_workers=self._readers,
             generator=torch.Generator().manual_seed(self._recipe.seed),
         )

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
+from tempfile import TemporaryFile
 from typing import Any
 
 import safetensors.torch
@@ -40,6 +41,8 @@ def train_ranker(
     train = [unfiltered[index] for index in filtered.kept]
     if not train:
         raise InputError("The filters leave no question to train on; label more, or harder ones.")
+    out.mkdir(parents=True, exist_ok=True)
+    TemporaryFile(dir=out).close()  # an unwritable folder fails now, not after the last epoch
     sample = collate(validation[:8], labels.candidates, recipe.weighted).inputs
     network: dict[str, Any] = {"width": sample.visual.shape[-1], "kinds": len(labels.candidates)}
     network |= {"hidden": recipe.hidden, "cues": recipe.cues, "gate": recipe.gate}

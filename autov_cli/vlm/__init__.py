@@ -1,8 +1,9 @@
 """Vision-language models behind one interface, `adapter.Adapter`."""
 
 import pkgutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from autov_cli.errors import InputError
 
@@ -27,10 +28,16 @@ def load_adapter(
     from autov_cli.vlm.checkpoint import Checkpoint
 
     checkpoint = Checkpoint(folder, tower_ranges)
-    family = checkpoint.config.get("model_type")
-    if family not in FAMILIES:
-        raise InputError(
-            f"The model in {folder} is of type {family!r}; use one of {', '.join(FAMILIES)}."
-        )
-    adapter: Adapter = pkgutil.resolve_name(FAMILIES[family])(checkpoint, hardware, exact)
+    family = check_family(checkpoint.config, str(folder))
+    adapter: Adapter = pkgutil.resolve_name(family)(checkpoint, hardware, exact)
     return adapter
+
+
+def check_family(config: Mapping[str, Any], model: str) -> str:
+    """The import string of the adapter for a model's config.json."""
+    if (kind := config.get("model_type")) not in FAMILIES:
+        raise InputError(
+            f"The model {model} is of type {kind!r}; use one of {', '.join(FAMILIES)}, "
+            "or serve this one and give --endpoint."
+        )
+    return FAMILIES[kind]

@@ -56,10 +56,10 @@ class CpuTower:
         built_for = (self._checkpoint.folder, __version__, ov.__version__, self._dtype, processor)
         key = hashlib.sha256(data + repr(built_for).encode()).hexdigest()[:24]
         path = home() / "compiled" / f"{key}.blob"
-        if not path.is_file():
-            _log.warning(f"Building the vision tower for this processor, once, in {path.parent}.")
-            model = self._compile(safetensors.torch.load(data))
-            with contextlib.suppress(OSError):  # a read-only home costs only the time
-                write_atomic(path, model.export_model().getvalue())
-            return model
-        return self._core.import_model(ov.tensor_from_file(path), "CPU", self._settings)
+        with contextlib.suppress(OSError, ValueError, RuntimeError):  # not built yet, or damaged
+            return self._core.import_model(ov.tensor_from_file(path), "CPU", self._settings)
+        _log.warning(f"Building the vision tower for this processor, once, in {path.parent}.")
+        model = self._compile(safetensors.torch.load(data))
+        with contextlib.suppress(OSError):  # a read-only home costs only the time
+            write_atomic(path, model.export_model().getvalue())
+        return model

@@ -92,14 +92,15 @@ class Decoder:
         # A model that ties its output to its embeddings stores them once.
         tied = whole.get("tie_word_embeddings") or config.get("tie_word_embeddings")
         head = checkpoint.name_ending("lm_head.weight") or (embeddings if tied else None)
-        if not (embeddings and head):
+        self.depth: int = config.get("num_hidden_layers", 32)
+        self._prefix = (embeddings or "").removesuffix("embed_tokens.weight")
+        layers = (f"{self._prefix}layers.{n}.mlp.down_proj.weight" for n in range(self.depth))
+        if not (embeddings and head and all(name in checkpoint for name in layers)):
             raise InputError(f"{checkpoint.folder} lacks some weights; download it again.")
         self._head = head.removesuffix(".weight")
         self._checkpoint, self._hardware = checkpoint, hardware
-        self._prefix = embeddings.removesuffix("embed_tokens.weight")
         self._embeddings = checkpoint[embeddings].to(hardware.device)
         self.width: int = self._embeddings.shape[1]
-        self.depth: int = config.get("num_hidden_layers", 32)
         # Within this length, neither a sliding window nor dynamic rope changes anything.
         context = config.get("max_position_embeddings", 2048)
         self.context: int = min(context, config.get("sliding_window") or context)
@@ -132,7 +133,7 @@ class Decoder:
             if depth == self.depth:
                 self._output  # noqa: B018
 
-        if depth > len(self._layers):
+        if depth > len(self._layers) and self._hardware.thread_safe:
             spare = ThreadPoolExecutor(1, "autov-load")
             spare.submit(load)  # an error comes up again in the first pass that needs the layer
             spare.shutdown(wait=False)
@@ -150,7 +151,13 @@ class Decoder:
         # Parents get a pass of their own, so their rounding never depends on who asked first.
         self.advance([segment.parent for segment in behind if segment.parent], depth)
         for start in sorted({segment.depth for segment in behind}):
-            self._sweep([segment for segment in behind if segment.depth == start], depth)
+            level = [segment for segment in behind if segment.depth == start]
+            try:
+                self._sweep(level, depth)
+            except BaseException:
+                for segment in level:  # an image's opening outlives the question that failed
+                    del segment.keys[start:], segment.values[start:], segment.last_queries[start:]
+                raise
 
     def logits(self, hidden: Tensor) -> Tensor:
         """(S, vocabulary) in fp32, from (S, D) states of the last layer."""
@@ -209,7 +216,7 @@ class Decoder:
 
     def _layer(self, index: int) -> _Layer:
         if index >= len(self._layers):
-            with self._loading:
+            with self._loading, self._hardware.loading():
                 if index == len(self._layers):
                     self._layers.append(self._load_layer(f"{self._prefix}layers.{index}."))
         return self._layers[index]

@@ -1,11 +1,13 @@
 """The device that runs a model, and the number format and threading that suit it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 
-from autov_cli.errors import InputError
+from autov_cli.errors import FatalError, InputError
 
 # PyTorch has already applied CPU affinity and OMP_NUM_THREADS to this count.
 CORES = torch.get_num_threads()
@@ -34,6 +36,10 @@ class Hardware:
         return self.device.type == "cpu"
 
     @property
+    def thread_safe(self) -> bool:
+        return self.device.type != "mps"
+
+    @property
     def has_int8(self) -> bool:
         """VNNI. Without it a CPU's int8 products overflow, and gain little."""
         features = torch.cpu.get_capabilities()
@@ -44,12 +50,23 @@ class Hardware:
         """Images to work on at once. Lanes never wait for each other, as threads of one do."""
         if self.on_cpu:
             return min(CORES, 2 if CORES < 8 else 4)
-        return 2 if self.device.type == "cuda" else 1  # MPS is not thread-safe
+        return 2 if self.thread_safe else 1
 
     def start_lane(self) -> None:
         """Give the calling thread its share of the cores."""
         torch.get_num_threads()  # a thread's first call resets its count, so make that call now
         torch.set_num_threads(max(1, CORES // self.lanes))
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Weights that do not fit stop the job, where an image that does not fit fails its row."""
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise FatalError(
+                f"The model does not fit in the memory of {self.device}; "
+                "use a smaller model, or --device cpu."
+            ) from error
 
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         """Move a host tensor to the device, without stalling a GPU that is busy."""

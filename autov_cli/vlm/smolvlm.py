@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from PIL.Image import Image
 from torch import Tensor
 
+from autov_cli.errors import InputError
 from autov_cli.lazy import lazy
 from autov_cli.types import Detail
 from autov_cli.vlm.adapter import Adapter, View, tile_grid
@@ -29,6 +30,10 @@ class SmolVLM(Adapter):
         super().__init__(checkpoint, hardware, exact)
         settings = checkpoint.settings("processor_config.json").get("image_processor")
         settings = settings or checkpoint.settings("preprocessor_config.json")
+        if not settings.keys() >= {"max_image_size", "size", "image_mean", "image_std"}:
+            raise InputError(
+                f"{checkpoint.folder} lacks its processor's settings; save them there."
+            )
         self._side: int = settings["max_image_size"]["longest_edge"]
         stock_edge: int = settings["size"]["longest_edge"]
         self._long_edges = {"medium": min(2 * self._side, stock_edge), "high": stock_edge}

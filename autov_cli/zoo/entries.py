@@ -89,7 +89,9 @@ def add_entry(path: Path, name: str | None = None) -> Entry:
     if name in entry_files():
         raise InputError(f"The zoo already has {name}; give another --name.")
     entry = _entry_for_ranker(path) if path.is_dir() else Entry.read(path)
-    if entry.ranker and not entry.ranker_is_url:
+    if entry.transferred_from:
+        find_entry(entry.transferred_from)
+    elif not entry.ranker_is_url:
         source = entry.folder / entry.ranker
         Card.read(source)
         entry = replace(entry, ranker=f"rankers/{name}")

@@ -14,6 +14,7 @@ from typing import Any
 from autov_cli.data.files import home, write_atomic
 from autov_cli.errors import FatalError, InputError
 from autov_cli.ranker.card import sha256
+from autov_cli.vlm import check_family
 from autov_cli.zoo.entries import Entry, all_entries, entry_files, find_entry, shipped_folder
 
 _FILES = ["*.json", "*.jinja", "model*.safetensors", "merges.txt", "tokenizer.model"]
@@ -75,8 +76,10 @@ class Model:
         return home() / "pulled" / f"{self.source.replace('/', '--')}@{self.pinned or 'first'}.json"
 
     def _record(self) -> dict[str, Any]:
-        path = self._record_path
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+        try:
+            return dict(json.loads(self._record_path.read_bytes()))
+        except (OSError, ValueError):  # not pulled, or cut by a power failure: pull again
+            return {}
 
 
 def find_model(name: str | Path) -> Model:
@@ -126,7 +129,7 @@ def fingerprint(folder: Path) -> str:
 
 
 def _download(repository: str, revision: str | None) -> Path:
-    from huggingface_hub import constants, errors, snapshot_download
+    from huggingface_hub import constants, errors, hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     request: dict[str, Any] = {
@@ -140,6 +143,8 @@ def _download(repository: str, revision: str | None) -> Path:
             with disable_progress_bars():
                 plan = snapshot_download(repository, dry_run=True, **request)
             if size := sum(each.file_size or 0 for each in plan if each.will_download):
+                config = hf_hub_download(repository, "config.json", revision=revision)
+                check_family(json.loads(Path(config).read_bytes()), repository)
                 _check_space(repository, size, Path(constants.HF_HUB_CACHE))
                 _log.warning(f"Downloading {repository}: {size / 1e9:.2f} GB, once.")
                 return Path(snapshot_download(repository, **request))
@@ -149,7 +154,12 @@ def _download(repository: str, revision: str | None) -> Path:
         raise InputError(
             f"{repository} is gated; accept its terms on the hub and run `hf auth login`."
         ) from error
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, ValueError) as error:
+    except (
+        errors.RepositoryNotFoundError,
+        errors.RevisionNotFoundError,
+        errors.RemoteEntryNotFoundError,
+        ValueError,
+    ) as error:
         raise InputError(
             f"The hub has no model {repository} that you may read; check its name."
         ) from error
