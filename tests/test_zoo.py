@@ -124,3 +124,7 @@ def test_a_ranker_fixes_the_revision_of_a_model_that_is_not_pulled(ranker, tmp_p
 def test_a_damaged_record_of_a_pull_counts_as_none(home):
     write_atomic(find_model("smolvlm-500m")._record_path, b"")
     assert not any(row["pulled"] for row in run_cli("zoo", "list", "--json").ok().rows)
+
+
+def test_naming_the_ranker_that_an_entry_borrows_needs_no_transfer_flag():
+    assert Lineup("llava-ov", "smolvlm-500m").plan("auto").transferred

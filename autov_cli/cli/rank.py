@@ -48,15 +48,12 @@ def rank(
 
 
 def _show_scores(row: "Row") -> None:
-    scores = {
-        name: f"{row['scores'][name]:+.3f}"
-        for name in sorted(row["scores"], key=row["scores"].get, reverse=True)
-    }
-    lines = (
-        (name, score, "best" * (name == row["best"]))
-        for name, score in (scores or {row["best"]: "-"}).items()
-    )
-    show_table([("candidate", "score", ""), *lines])
+    scores, best = row["scores"], row["best"]
+    lines = [
+        (name, f"{scores[name]:+.3f}", "best" * (name == best))
+        for name in sorted(scores, key=scores.get, reverse=True)
+    ]
+    show_table([("candidate", "score", ""), *(lines or [(best, "-", "best")])])
 
 
 def _show_line(row: "Row") -> None:

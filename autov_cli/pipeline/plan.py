@@ -57,9 +57,10 @@ class Lineup:
     def ranker(self) -> Ranker:
         entry = None if self.endpoint else self.model.entry
         default = entry.name if entry else DEFAULT_MODEL
+        usual = (None, default, entry and entry.transferred_from)
         ranker = self._chosen or find_ranker(default)
-        chosen = self.ranker_name not in (None, default)
-        if chosen and not (self.transfer or self.endpoint or ranker.is_native_to(self.model)):
+        allowed = self.transfer or self.endpoint or self.ranker_name in usual
+        if not (allowed or ranker.is_native_to(self.model)):
             raise InputError(
                 f"The ranker {ranker.name} was trained on {ranker.card.backbone} "
                 f"({ranker.card.backbone_revision[:8]}), not on {self.model.source} "
