@@ -293,3 +293,11 @@ def test_stdout_is_utf8_whatever_the_locale(data, tiny_pair, tmp_path):
     command = [sys.executable, "-m", "autov_cli", "rank", tmp_path, QUESTION, *tiny_pair]
     settings = os.environ | {"PYTHONIOENCODING": "cp1252"}
     assert subprocess.check_output(command, env=settings).decode().startswith("₹.png\t")
+
+
+def test_no_model_is_fetched_when_no_image_is_readable(data, monkeypatch, tmp_path):
+    monkeypatch.setattr("autov_cli.zoo.models.Model.fetch", lambda _: pytest.fail("fetched"))
+    shutil.copy(data.questions, tmp_path / "a.jpg")
+    assert run_cli("ask", tmp_path / "a.jpg", QUESTION).code == 2
+    ran = run_cli("ask", tmp_path, QUESTION, "--json")
+    assert ran.code == 1 and "supported format" in ran.rows[0]["error"]

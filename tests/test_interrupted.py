@@ -59,7 +59,7 @@ def test_kills_at_random_moments(job, unbroken, tmp_path):
                 time.sleep(chance.uniform(0, 0.01))
             else:  # while it starts
                 number = signal.SIGKILL
-                time.sleep(chance.uniform(0, 1.5))
+                time.sleep(chance.uniform(0, 1))
             process.send_signal(number)
             assert "Traceback" not in process.stderr.read()
         assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)

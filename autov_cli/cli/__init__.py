@@ -26,6 +26,9 @@ def main() -> NoReturn:
     except AutoVError as error:
         say(f"Error: {error}")
         sys.exit(error.exit_code)
+    except MemoryError:
+        say("Error: Out of memory; raise the job's memory limit, or use a smaller model.")
+        sys.exit(1)
     except OSError as error:
         place = f" at {error.filename}" if error.filename else ""
         say(f"Error: {error.strerror or error}{place}; fix that and run the same command again.")

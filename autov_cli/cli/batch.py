@@ -1,8 +1,9 @@
 """What the commands that take images have in common: read the rows, run the job, print."""
 
+import os
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,7 @@ import typer
 
 from autov_cli.cli.output import say, show_json
 from autov_cli.cli.progress import Progress
+from autov_cli.data.images import check_image, load_image
 from autov_cli.data.questions import read_inputs
 from autov_cli.errors import AutoVError, InputError
 from autov_cli.jobs import layout, rows
@@ -59,7 +61,7 @@ class Batch:
     ) -> Summary:
         """`show_row` prints a row for people. Rows saved for a folder are printed only as JSON."""
         shard, examples = _parse_shard(self.shard), examples or self.examples
-        if not self.dry_run:
+        if _any_readable(examples) and not self.dry_run:
             # Before any row, so that workers never download and a revision is on record.
             for model in task.models().values():
                 model.fetch()
@@ -96,8 +98,6 @@ class Batch:
         elif show_row and not row["error"]:
             show_row(row)
         if self.single and row["error"]:
-            from autov_cli.data.images import load_image
-
             load_image(self.images)  # an unusable image has an exit code of its own
             raise AutoVError(row["error"])
 
@@ -126,6 +126,20 @@ class _Listener(Progress):
         if row.get("truncated") and not self._noted_cut:
             self._noted_cut = True
             say("An answer was cut short; raise --max-new-tokens for the rest.")
+
+
+def _any_readable(examples: list[Example]) -> bool:
+    """Fails the rows before the first readable image, so that no model is loaded for them alone."""
+    for index, example in enumerate(examples):
+        if example.error or not os.path.isfile(example.path):  # noqa: PTH113 - Path's can raise
+            continue
+        try:
+            check_image(example.path)
+        except InputError as error:
+            examples[index] = replace(example, error=str(error))
+        else:
+            return True
+    return False
 
 
 def _parse_shard(text: str | None) -> tuple[int, int] | None:

@@ -7,6 +7,8 @@ import struct
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +53,7 @@ def load_image(source: str | Path | Image.Image) -> Image.Image:
     The result has no metadata, except `info["lossy"] = True` if it came from a lossy format.
     """
     name = "The image" if isinstance(source, Image.Image) else f"Image {source}"
-    try:
+    with _explained(name):
         if isinstance(source, Image.Image):
             return _render(source, name, borrowed=True)
         _check_file(Path(source), name)
@@ -60,6 +62,20 @@ def load_image(source: str | Path | Image.Image) -> Image.Image:
             if image.format not in ("MPO", "PSD") and getattr(image, "is_animated", False):
                 log.warning("%s has several frames or pages; only the first is read.", name)
             return _render(image, name, borrowed=False)
+
+
+def check_image(path: Path) -> None:
+    """Raise what the file's header is enough to show that `load_image` would."""
+    with _explained(name := f"Image {path}"):
+        _check_file(path, name)
+        with Image.open(path, formats=_FORMATS) as image:
+            _check_size(image, name)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except Exception as error:  # decoders raise nearly every kind of exception on damaged data
@@ -89,7 +105,7 @@ def _check_file(path: Path, name: str) -> None:
         raise InputError(f"{name} is an empty file; copy or export it again.")
 
 
-def _render(source: Image.Image, name: str, *, borrowed: bool) -> Image.Image:
+def _check_size(source: Image.Image, name: str) -> None:
     width, height = source.size
     if not width or not height:
         raise InputError(f"{name} has no pixels; give one that is at least 1 x 1.")
@@ -98,6 +114,10 @@ def _render(source: Image.Image, name: str, *, borrowed: bool) -> Image.Image:
             f"{name} is {width} x {height}, past the limit of {MAX_PIXELS // 10**6} megapixels; "
             "scale it down."
         )
+
+
+def _render(source: Image.Image, name: str, *, borrowed: bool) -> Image.Image:
+    _check_size(source, name)
     lossy = _is_lossy(source)
     source.load()
     turn = _turn(source)
