@@ -6,9 +6,8 @@ import stat
 import struct
 import warnings
 from collections.abc import Iterator
-from functools import lru_cache
-from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
