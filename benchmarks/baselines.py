@@ -60,23 +60,32 @@ class Straightforward:
     def inputs(self, images, text, answer=""):
         return inputs(self.model, self.processor, images, text + BRIEF, answer, **self.one_tile)
 
-    def attention(self, image, text):
+    def attention(self, images, text):
         import torch
 
-        given = self.inputs([image], text)
+        given = self.inputs(images, text)
         layers = self.model(**given, output_attentions=True, logits_to_keep=1).attentions
         late = torch.stack(layers[int(0.65 * len(layers)) : round(0.885 * len(layers))])
         weights = late[:, 0, :, -1].float().mean((0, 1))
         weights = weights[given.input_ids[0] == self.model.config.image_token_id]
-        return weights.view(round(len(weights) ** 0.5), -1).cpu().numpy()
+        side = round((len(weights) / len(images)) ** 0.5)
+        return weights.view(len(images), side, side).cpu().numpy()
 
     def candidates(self, row, pool):
         from autov_cli.candidates import find_maker
         from autov_cli.candidates.subject import Attention, Candidate, Subject
 
         image = Image.open(row["image"]).convert("RGB")
-        maps = [self.attention(image, text) for text in (row["question"], GENERIC)]
-        subject = Subject(image, row["question"], lambda: Attention(*maps, (0, 0, 1, 1)))
+        question, whole = row["question"], (0, 0, 1, 1)
+        maps = [self.attention([image], text)[0] for text in (question, GENERIC)]
+
+        def attend_again(subject):
+            wide = find_maker("zoom-wide").draw(image, subject)
+            return *self.attention([image, wide], question), whole
+
+        subject = Subject(
+            image, question, lambda: Attention(*maps, whole), attend_again=attend_again
+        )
         return [Candidate(name, find_maker(name), subject) for name in pool]
 
     def features(self, tokens, question):

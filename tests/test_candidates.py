@@ -147,7 +147,7 @@ def test_a_mark_spares_the_peak(name: str) -> None:
 def test_the_plain_image_needs_no_attention() -> None:
     about = subject((8, 8), peak(0, 0))
     assert made("original", about).images == (about.image,)
-    assert not about.has_attention
+    assert "attention" not in vars(about)
 
 
 def test_pools_expand_in_order_without_repeats() -> None:
@@ -217,3 +217,13 @@ def test_the_sheet_shows_a_long_word_and_the_winner() -> None:
         return contact_sheet([made(name, about) for name in pool], dict.fromkeys(pool, 0.5), best)
 
     assert sheet("b" * 300, "blur") != sheet("a" * 300, "blur") != sheet("a" * 300, "circle")
+
+
+def test_a_second_look_moves_the_tight_zoom_to_its_peak_in_the_wide_one() -> None:
+    first = Attention(peak(4, 4), np.zeros((8, 8), np.float32), WHOLE)
+    subject = Subject(Image.new("RGB", (800, 600)), "?", lambda: first)
+    subject.attend_again = lambda _: (first.asked / 100, peak(7, 0), WHOLE)
+    wide, tight = (find_maker(name).window(subject) for name in ("zoom-wide", "zoom-tight"))
+    x, y = wide[0] + (wide[2] - wide[0]) / 16, wide[3] - (wide[3] - wide[1]) / 16
+    assert tight[0] < x < tight[2] and tight[1] < y < tight[3]
+    assert tight[0] < wide[0] and tight[3] > wide[3]

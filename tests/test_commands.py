@@ -301,3 +301,10 @@ def test_no_model_is_fetched_when_no_image_is_readable(data, monkeypatch, tmp_pa
     assert run_cli("ask", tmp_path / "a.jpg", QUESTION).code == 2
     ran = run_cli("ask", tmp_path, QUESTION, "--json")
     assert ran.code == 1 and "supported format" in ran.rows[0]["error"]
+
+
+def test_the_second_look_shares_the_wide_zooms_tile(data, tiny_pair, encoded):
+    call = ("ask", data.image, QUESTION, *tiny_pair, *SHORT, "--detail", "low", "--json")
+    (ranked,) = run_cli(*call, "--pool", "zooms").ok().rows
+    (forced,) = run_cli(*call, "--candidate", "zoom-tight").ok().rows
+    assert len(encoded) == 2 * 3 and forced["image_tokens"] == ranked["image_tokens"]

@@ -123,7 +123,7 @@ def test_attention_equals_eager(family: Family) -> None:
     view, layers = adapter.encode([IMAGE], "high")[0], family.forward(inputs).attentions
     last = torch.stack([layers[index][0, :, -1] for index in adapter.attention_layers]).mean((0, 1))
     expected = last[inputs.input_ids[0] == adapter.image_token].numpy()[view.grid]
-    np.testing.assert_allclose(adapter.attention(view, QUESTION), expected, rtol=1e-3)
+    np.testing.assert_allclose(adapter.attention([view], QUESTION)[0], expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("exact", [False, True])

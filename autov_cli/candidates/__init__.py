@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from autov_cli.candidates.subject import Maker, Subject
 
-ZOOMS = ("zoom-tight", "zoom-wide")
+ZOOMS = TIGHT, WIDE = "zoom-tight", "zoom-wide"
 MARKS = ("heatmap", "heatmap-soft", "circle", "blur")
 POOLS = {
     "full": (ORIGINAL, *MARKS, *ZOOMS),

@@ -36,15 +36,13 @@ class Subject:
     attend: Callable[[], Attention]
     device: str = "cpu"  # for makers that run a model of their own
     memo: dict[str, Any] = field(default_factory=dict)  # work that several makers share
+    # At low detail: the attention over the image and over its wide zoom, and the zoom's extent.
+    attend_again: Callable[["Subject"], tuple[Map, Map, Box]] | None = None
+    encoded: dict[Any, Any] = field(default_factory=dict)  # all that a model encoded for this
 
     @lazy
     def attention(self) -> Attention:
         return self.attend()
-
-    @property
-    def has_attention(self) -> bool:
-        """Whether the model has been consulted yet."""
-        return "attention" in vars(self)
 
     @lazy
     def relevance(self) -> Relevance:

@@ -9,6 +9,7 @@ from statistics import fmean
 
 import torch
 
+from autov_cli.candidates import TIGHT, WIDE
 from autov_cli.evaluation.grading import Grader
 from autov_cli.jobs.run import Row, read_rows, read_run
 from autov_cli.ranker import features
@@ -75,11 +76,13 @@ def strategies_at(
 @dataclass(frozen=True, eq=False)
 class _Trial:
     row: Row
+    detail: str
     scores: dict[str, float]
     image_seconds: Mapping[str, float]  # of the parts that only an image's first question pays
 
     def forced(self, name: str) -> Pick:
-        return self.pick(name, [] if name == ORIGINAL else [name])
+        second_look = name == TIGHT and self.detail == "low" and WIDE in self.scores
+        return self.pick(name, [] if name == ORIGINAL else [name] + [WIDE] * second_look)
 
     def pick(self, name: str, drawn: Sequence[str]) -> Pick:
         """Charged as the only question on its image, with `drawn` located and encoded."""
@@ -101,7 +104,8 @@ class _Trial:
 class _Trials:
     def __init__(self, folder: Path, examples: Sequence[Example], grade: Grader) -> None:
         self._folder = folder
-        self.pool: list[str] = read_run(folder)["settings"]["pool"]
+        settings = read_run(folder)["settings"]
+        self.pool: list[str] = settings["pool"]
         rows = {row["id"]: row for row in read_rows(folder) if not row["error"]}
         by_image: dict[Path, dict[str, float]] = {}
         self._trials: list[_Trial | None] = []
@@ -119,7 +123,7 @@ class _Trials:
             for part in {"look", "read", "locate", f"answer {ORIGINAL}"} & row["parts"].keys():
                 shared[part] = max(shared.get(part, 0), row["parts"][part]["seconds"])
             scores = {name: grade(example, each["reply"]) for name, each in row["trials"].items()}
-            self._trials.append(_Trial(row, scores, shared))
+            self._trials.append(_Trial(row, settings["detail"], scores, shared))
 
     def each(self, choose: Callable[[_Trial], Pick]) -> list[Pick]:
         return [choose(trial) if trial else Pick(failed=True) for trial in self._trials]

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from autov_cli.candidates import TIGHT
 from autov_cli.pipeline.engine import Sitting
 from autov_cli.pipeline.wording import is_about_whole_picture
 from autov_cli.ranker import features
@@ -30,22 +31,23 @@ def trial_step(sitting: Sitting, example: Example) -> Outcome:
         with bill.part("look") as encoded:
             encoded.append(scene.view)
     with bill.part("locate"):
-        boxes = {each.name: each.box for each in candidates}
+        if any(each.maker.attends for each in candidates):
+            candidates[0].subject.relevance  # noqa: B018
     with bill.part("read") as encoded:
         encoded += sitting.views_to_answer(scene.candidates(question, [ORIGINAL])[0])
-    shown: list[tuple[View, ...]] = []
     trials = {}
-    for each in candidates:
+    for each in sorted(candidates, key=lambda each: each.name == TIGHT):  # it can need the wide
         with bill.part(f"draw {each.name}") as encoded:
-            shown.append(scene.encode([each])[0] if ranks else ())
-            encoded += shown[-1]
+            if ranks:
+                scene.encode([each])
+            encoded += each.subject.encoded.values()
         with bill.part(f"answer {each.name}") as encoded:
-            encoded += (views := sitting.views_to_answer(each, shown[-1]))
+            encoded += (views := sitting.views_to_answer(each))
             reply = sitting.reply(each, views, question)
         trials[each.name] = {
             "reply": reply.text,
             "confidence": reply.confidence,
-            "box": boxes[each.name],
+            "box": each.box,
         }
     fields = {
         "trials": trials,
@@ -54,7 +56,9 @@ def trial_step(sitting: Sitting, example: Example) -> Outcome:
     }
     if not ranks:
         return Outcome(fields)
-    stored = dict(zip(sitting.plan.pool, scene.features(candidates, shown), strict=True))
+    stored = dict(
+        zip(sitting.plan.pool, scene.features(candidates, scene.encode(candidates)), strict=True)
+    )
     return Outcome(fields, {features.FILE: features.to_bytes(stored)})
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 
 import torch
 from PIL.Image import Image
@@ -73,7 +72,6 @@ class Engine:
 class _Choice:
     winner: Candidate
     scores: dict[str, float] = field(default_factory=dict)
-    shown: dict[Candidate, tuple[View, ...]] = field(default_factory=dict)
 
 
 class Sitting:
@@ -109,11 +107,8 @@ class Sitting:
     @torch.inference_mode()
     def ask(self, question: str) -> Answer:
         choice = self._choose(question, needs_scores=False)
-        views = self.views_to_answer(choice.winner, choice.shown.get(choice.winner))
+        views = self.views_to_answer(choice.winner)
         reply = self.reply(choice.winner, views, question)
-        encoded = {*views, *chain(*choice.shown.values())}
-        if choice.winner.subject.has_attention:
-            encoded.add(self.scene.view)
         return Answer(
             best=choice.winner.name,
             scores=choice.scores,
@@ -122,19 +117,13 @@ class Sitting:
             truncated=reply.truncated,
             confidence=reply.confidence,
             detail=self.plan.answer_detail,
-            image_tokens=sum(len(view.tokens) for view in encoded),
+            image_tokens=sum(len(view.tokens) for view in choice.winner.subject.encoded.values()),
             usage=reply.usage,
         )
 
-    def views_to_answer(
-        self, candidate: Candidate, ranked: tuple[View, ...] | None = None
-    ) -> tuple[View, ...]:
-        """The answering model's tokens for a candidate: those that were ranked, if they are its."""
-        if self._engine.lineup.endpoint:
-            return ()
-        if ranked and not self.plan.transferred:
-            return ranked
-        return self._answering.encode([candidate])[0]
+    def views_to_answer(self, candidate: Candidate) -> tuple[View, ...]:
+        """The answering model's tokens for a candidate: those that were ranked, if it ranked."""
+        return () if self._engine.lineup.endpoint else self._answering.encode([candidate])[0]
 
     def reply(self, candidate: Candidate, views: Sequence[View], question: str) -> Reply:
         adapter, limit = self._answering.adapter if views else None, self.plan.max_new_tokens
@@ -160,4 +149,4 @@ class Sitting:
             raise AutoVError("The ranker gave a score that is not finite; try --exact.")
         scores = dict(zip(self.plan.pool, values, strict=True))
         winner = settled or candidates[self.plan.pool.index(card.winner(scores))]
-        return _Choice(winner, scores, dict(zip(candidates, shown, strict=True)))
+        return _Choice(winner, scores)

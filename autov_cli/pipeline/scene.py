@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import torch
 from PIL.Image import Image
 
-from autov_cli.candidates import find_maker
+from autov_cli.candidates import WIDE, find_maker
 from autov_cli.candidates.draw import shrink
 from autov_cli.candidates.relevance import Map
 from autov_cli.candidates.subject import Attention, Candidate, Subject
 from autov_cli.lazy import lazy
 from autov_cli.pipeline.wording import without_instruction
 from autov_cli.ranker.features import CUES, Features
-from autov_cli.types import ORIGINAL, Detail
+from autov_cli.types import ORIGINAL, Box, Detail
 from autov_cli.vlm.adapter import Adapter, View
 
 _GENERIC = "Write a general description of the image."
@@ -31,24 +31,43 @@ class Scene:
     def candidates(self, question: str, pool: Sequence[str]) -> list[Candidate]:
         question = without_instruction(question)
 
-        def attend() -> Attention:
-            return Attention(self._attention(question), self._generic, self.view.extent)
+        encoded: dict[tuple[Scene, str], View] = {}
 
-        subject = Subject(self.image, question, attend, str(self.adapter.hardware.device))
+        def attend() -> Attention:
+            encoded[self, ORIGINAL] = self.view
+            (asked,) = self._attention([self.view], question)
+            return Attention(asked, self._generic, self.view.extent)
+
+        subject = Subject(
+            self.image,
+            question,
+            attend,
+            str(self.adapter.hardware.device),
+            attend_again=self._attend_again if self.detail == "low" else None,
+            encoded=encoded,
+        )
         return [Candidate(name, find_maker(name), subject) for name in pool]
 
     def encode(self, candidates: Sequence[Candidate]) -> list[tuple[View, ...]]:
         """What the model is shown for each candidate. The last view is the one that is its own."""
-        drawn = [each for each in candidates if each.name != ORIGINAL]
+        encoded = candidates[0].subject.encoded
+        if any(each.name == ORIGINAL or each.maker.beside for each in candidates):
+            encoded[self, ORIGINAL] = self.view
+        new = (each for each in candidates if (self, each.name) not in encoded)
+        drawings = {each: self._drawing(each) for each in new}
         batches: dict[Detail, list[Candidate]] = {}
-        for each in drawn:
-            batches.setdefault("low" if each.maker.beside else self.detail, []).append(each)
-        own: dict[Candidate, View] = {}
+        for each in drawings:
+            if (self, each.name) not in encoded:  # drawing one may have encoded another
+                batches.setdefault("low" if each.maker.beside else self.detail, []).append(each)
         for detail, batch in batches.items():
-            views = self.adapter.encode([self._drawing(each) for each in batch], detail)
-            own.update(zip(batch, views, strict=True))
+            views = self.adapter.encode([drawings[each] for each in batch], detail)
+            encoded.update(
+                {(self, each.name): view for each, view in zip(batch, views, strict=True)}
+            )
         return [
-            (self.view, own[each]) if each.maker.beside else (own.get(each) or self.view,)
+            (self.view, encoded[self, each.name])
+            if each.maker.beside
+            else (encoded[self, each.name],)
             for each in candidates
         ]
 
@@ -91,8 +110,13 @@ class Scene:
 
     @lazy
     def _generic(self) -> Map:
-        return self._attention(_GENERIC)
+        return self._attention([self.view], _GENERIC)[0]
 
-    def _attention(self, question: str) -> Map:
+    def _attend_again(self, subject: Subject) -> tuple[Map, Map, Box]:
+        (views,) = self.encode([Candidate(WIDE, find_maker(WIDE), subject)])
+        on_image, on_zoom = self._attention(views, subject.question)
+        return on_image, on_zoom, views[1].extent
+
+    def _attention(self, views: Sequence[View], question: str) -> list[Map]:
         # Asked for a short answer, the model looks at the answer; otherwise at its first word.
-        return self.adapter.attention(self.view, f"{question}\n{self.adapter.brief}")
+        return self.adapter.attention(views, f"{question}\n{self.adapter.brief}")

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from autov_cli.candidates import POOLS
 from autov_cli.errors import InputError
 from autov_cli.jobs.run import read_rows, read_run
 from autov_cli.ranker import features
@@ -67,7 +68,11 @@ def read_labels(folders: Sequence[Path], pool: Sequence[str] | None = None) -> L
                 f"{folder} has under two of the candidates; label with a larger --pool."
             )
         detail = settings["detail"]
-        pools[detail] = list(dict.fromkeys([*pools.get(detail, []), *names]))
+        merged = dict.fromkeys([*pools.get(detail, []), *names])
+        # In the usual order, however the folders were given: a job's settings compare it.
+        pools[detail] = [
+            name for name in dict.fromkeys([*POOLS["full"], *merged]) if name in merged
+        ]
         questions += [
             Question(
                 row.get("drawn_from") or row["fingerprint"]["image"].split()[-1],

@@ -135,13 +135,14 @@ class Adapter(ABC):
         """The layers whose attention finds an answer's place. Earlier ones are near chance."""
         return range(int(0.65 * self.decoder.depth), round(0.885 * self.decoder.depth))
 
-    def attention(self, view: View, text: str) -> NDArray[np.float32]:
-        """The last prompt token's attention over `view.grid`, as a mean over layers and heads."""
-        ending, layers = self.prompt([view], text).ending, self.attention_layers
-        self.decoder.advance([ending], layers.stop)
-        places = self._image_start + np.flatnonzero(np.equal(view.ids, self.image_token))
-        weights = torch.stack([ending.attention(layer) for layer in layers]).mean((0, 1))
-        return weights.cpu().numpy()[places[view.grid]]
+    def attention(self, views: Sequence[View], text: str) -> list[NDArray[np.float32]]:
+        """The last prompt token's attention over each view's grid: a mean over layers and heads."""
+        prompt, layers = self.prompt(views, text), self.attention_layers
+        self.decoder.advance([prompt.ending], layers.stop)
+        weights = torch.stack([prompt.ending.attention(layer) for layer in layers]).mean((0, 1))
+        on_images = weights.cpu().numpy()[np.equal(prompt.ids, self.image_token)]
+        starts = np.cumsum([0, *(len(view.tokens) for view in views[:-1])])
+        return [on_images[start + view.grid] for start, view in zip(starts, views, strict=True)]
 
     def features(self, views: Sequence[View], question: str) -> list[tuple[Tensor, Tensor]]:
         """The first layer's states over [overview; question], split again into (M, D), (L, D)."""
