@@ -11,6 +11,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
+# oneDNN and PyTorch each keep a kernel for 1,024 matrix shapes, which grows to a gigabyte over a
+# long job. A pass needs a few dozen.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
+
 if TYPE_CHECKING:
     from autov_cli.pipeline.api import AutoV
 
