@@ -92,7 +92,8 @@ def test_the_pool_shares_one_pass_and_leaves_the_answering_model_alone() -> None
     with CLIP.load("cpu")[0].vision_model.register_forward_hook(lambda *_: passes.append(1)):
         assert len({each.image.tobytes() for each in pool}) == 5
     assert len(passes) == 1
-    assert not pool[0].subject.has_attention and not any(each.maker.attends for each in pool)
+    assert "attention" not in vars(pool[0].subject)
+    assert not any(each.maker.attends for each in pool)
 
 
 @pytest.mark.parametrize(("size", "spot"), [((300, 60), (275, 15)), ((60, 300), (15, 275))])
