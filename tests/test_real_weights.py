@@ -73,7 +73,7 @@ def test_the_cpu_tower_stays_close_and_reloads_unchanged(name, tmp_path, monkeyp
     )
     assert torch.cosine_similarity(exact, built).mean() > 0.997
     assert torch.equal(built, reloaded)
-    assert len(list(tmp_path.glob("compiled/*"))) == cpu.has_int8
+    assert len(list(tmp_path.glob("compiled/*"))) == bool(cpu.has_int8 and model.tower_ranges)
     for blob in tmp_path.glob("compiled/*"):
         blob.unlink()
         blob.touch()  # as a power failure leaves it
