@@ -86,7 +86,7 @@ class Straightforward:
         subject = Subject(
             image, question, lambda: Attention(*maps, whole), attend_again=attend_again
         )
-        return [Candidate(name, find_maker(name), subject) for name in pool]
+        return [Candidate(name, subject) for name in pool]
 
     def features(self, tokens, question):
         import torch

@@ -39,7 +39,7 @@ def subject(size: Size, grid: Map, question: str = "What is it?") -> Subject:
 
 
 def made(name: str, about: Subject) -> Candidate:
-    return Candidate(name, find_maker(name), about)
+    return Candidate(name, about)
 
 
 def centre(values: Map) -> tuple[float, ...]:

@@ -1,11 +1,13 @@
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from conftest import run_cli
 
 from autov_cli.evaluation.summary import intervals
+from autov_cli.vlm.decoder import Decoder
 
 SHORT = ("--max-new-tokens", 3)
 
@@ -86,3 +88,21 @@ def test_intervals_resample_images_not_questions():
         (0.5 - 1.96 * 0.5 / 40**0.5, 0.5 + 1.96 * 0.5 / 40**0.5), abs=0.03
     )
     assert np.ptp(intervals(scores, range(400))) < (high - low) / 2
+
+
+def test_every_strategy_pays_for_reading_the_image(data, call, monkeypatch):
+    """On a clock that counts the decoder's passes over an image's opening, a second a layer."""
+    clock, sweep = [0.0], Decoder._sweep
+
+    def timed(decoder, segments, depth):
+        (first, *_), is_whole = segments, depth > 1  # ranking's first layer has no parent either
+        clock[0] += (depth - first.depth) * (is_whole and first.parent is None)
+        sweep(decoder, segments, depth)
+
+    monkeypatch.setattr(Decoder, "_sweep", timed)
+    time = SimpleNamespace(perf_counter=lambda: clock[0])
+    monkeypatch.setattr("autov_cli.evaluation.trial.time", time)
+    rows = [data.rows[0], data.rows[0] | {"id": "again", "question": "Which shape is it?"}]
+    table = by_name(call(rows, "--pool", "zooms").ok())
+    (seconds,) = {line["seconds"] for name, line in table.items() if name != "stock"}
+    assert seconds > 0

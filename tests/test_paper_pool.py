@@ -14,7 +14,7 @@ import transformers as hf
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from autov_cli.candidates import clip, draw, find_maker, parse_pool, pretrained
+from autov_cli.candidates import clip, draw, parse_pool, pretrained
 from autov_cli.candidates.clip import CLIP
 from autov_cli.candidates.relevance import pixel_box
 from autov_cli.candidates.sam import SAM
@@ -75,7 +75,7 @@ def made(pool: str, size: Size = (96, 48), question: str = "What is it?") -> lis
     asked[5, 6] = 1
     attention = Attention(asked, 0 * asked, (0, 0, 1, 1))
     subject = Subject(Image.fromarray(pixels), question, lambda: attention)
-    return [Candidate(name, find_maker(name), subject) for name in parse_pool(pool)]
+    return [Candidate(name, subject) for name in parse_pool(pool)]
 
 
 def test_contributions_add_up_to_the_class_tokens_attention_output() -> None:

@@ -39,6 +39,7 @@ class Subject:
     memo: dict[str, Any] = field(default_factory=dict)  # work that several makers share
     # At low detail: the attention over the image and over its wide zoom, and the zoom's extent.
     attend_again: Callable[["Subject"], tuple[Map, Map, Box]] | None = None
+    drawn: dict[str, Image] = field(default_factory=dict)  # by candidate
     encoded: dict[Any, Any] = field(default_factory=dict)  # all that a model encoded for this
 
     @lazy
@@ -69,21 +70,23 @@ class Candidate:
     """A named visual prompt."""
 
     name: str
-    maker: Maker
     subject: Subject
 
-    @lazy
+    @property
+    def maker(self) -> Maker:
+        return find_maker(self.name)
+
+    @property
     def image(self) -> Image:
         """The marked-up copy or the crop, from the image's full pixels."""
-        return self.maker.draw(self.subject.image, self.subject)
+        if self.name not in (drawn := self.subject.drawn):
+            drawn[self.name] = self.maker.draw(self.subject.image, self.subject)
+        return drawn[self.name]
 
     @property
     def shown(self) -> list["Candidate"]:
         """The candidates whose drawings a model is shown, in order."""
-        return [
-            self if name == self.name else Candidate(name, find_maker(name), self.subject)
-            for name in shown_names(self.name)
-        ]
+        return [Candidate(name, self.subject) for name in shown_names(self.name)]
 
     @property
     def needs(self) -> list[str]:

@@ -8,8 +8,6 @@ from autov_cli.zoo import DEFAULT_MODEL
 if TYPE_CHECKING:
     from autov_cli.jobs.job import Row
 
-_FIELDS = ("best", "scores", "answer", "truncated", "confidence", "detail", "image_tokens", "usage")
-
 
 def ask(
     images: o.Images,
@@ -41,7 +39,7 @@ def ask(
     """
     from autov_cli.cli.batch import Batch, finish
     from autov_cli.pipeline.plan import Lineup
-    from autov_cli.pipeline.task import Task
+    from autov_cli.pipeline.task import ASK_FIELDS, Task
 
     batch = Batch(
         images, question, questions, out, as_json, limit, shard, engine, overwrite, dry_run
@@ -49,7 +47,7 @@ def ask(
     lineup = Lineup(model, ranker, device, exact, transfer, endpoint)
     plan = lineup.plan_answering(detail, pool, candidate, brief, max_new_tokens)
     step, lanes = "autov_cli.pipeline.worker:ask_step", concurrency if endpoint else None
-    task = Task("ask", lineup, plan, step, _FIELDS, ranks=True, answers=True, lanes=lanes)
+    task = Task("ask", lineup, plan, step, ASK_FIELDS, ranks=True, answers=True, lanes=lanes)
     finish(batch.run(task, _show_answer if batch.single else _show_line))
 
 

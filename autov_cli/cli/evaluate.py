@@ -80,7 +80,7 @@ def evaluate(
     Example: autov eval ./images --questions gold.jsonl -o report/
     """
     from autov_cli.cli.batch import Batch
-    from autov_cli.evaluation.study import PAGE, Study
+    from autov_cli.evaluation.study import PAGE, Design, Study
     from autov_cli.pipeline.plan import Lineup
 
     chosen = _judge(judge, judge_model, out, concurrency)
@@ -91,11 +91,10 @@ def evaluate(
     batch = Batch(images, None, questions, out, False, limit, shard, engine, overwrite, dry_run)
     batch.require_answers()
     lineup = Lineup(model, ranker, device, False, transfer, endpoint)
-    study = Study(out, batch.examples, lineup, gate, chosen)
-    lanes = concurrency if endpoint else None
-    tasks = study.tasks(details, pool, brief is not False, max_new_tokens, lanes)
+    design = Design.of(lineup, details, pool, brief is not False, max_new_tokens)
+    study = Study(out, batch.examples, lineup, design, gate, chosen)
     failed = 0
-    for name, task in tasks.items():
+    for name, task in study.tasks(concurrency if endpoint else None).items():
         say(f"Answering: {name}.")
         failed += batch.run(task, out=study.folder(name)).failed
     if shard:

@@ -34,7 +34,7 @@ def rank(
     """
     from autov_cli.cli.batch import Batch, finish
     from autov_cli.pipeline.plan import Lineup
-    from autov_cli.pipeline.task import Task
+    from autov_cli.pipeline.task import RANK_FIELDS, Task
 
     batch = Batch(
         images, question, questions, out, as_json, limit, shard, engine, overwrite, dry_run
@@ -43,7 +43,7 @@ def rank(
     plan = lineup.plan_ranking(detail, pool, candidate)
     step = "autov_cli.pipeline.worker:rank_step"
     task = Task(
-        "rank", lineup, plan, step, ("best", "scores"), {"with_files": out is not None}, ranks=True
+        "rank", lineup, plan, step, RANK_FIELDS, {"with_files": out is not None}, ranks=True
     )
     finish(batch.run(task, _show_scores if batch.single else _show_line))
 

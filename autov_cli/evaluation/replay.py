@@ -10,7 +10,7 @@ from autov_cli.ranker import features
 from autov_cli.ranker.features import Features
 from autov_cli.types import ORIGINAL, Box, Example, Reply
 
-_ONCE_AN_IMAGE = {"look", "read", "locate", f"answer {ORIGINAL}"}
+_ONCE_AN_IMAGE = {"look", "read", "locate"}
 
 
 @dataclass(frozen=True, slots=True)

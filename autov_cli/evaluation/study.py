@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from autov_cli.data.files import write_atomic
 from autov_cli.errors import InputError
@@ -21,24 +20,58 @@ STOCK = "stock"
 PAGE, _TABLE, _SCORES = "report.html", "report.json", "scores.jsonl"
 
 
+@dataclass(frozen=True)
+class Design:
+    """What `ask` does in each setting that is compared, and the trials that can replay them."""
+
+    auto: Plan | None
+    asked: dict[str, Plan]  # by detail
+    trials: dict[str, tuple[Lineup, Plan]]  # the stock model's, then one for each detail
+
+    @classmethod
+    def of(
+        cls, lineup: Lineup, details: str, pool: str | None, brief: bool, max_new_tokens: int
+    ) -> Self:
+        def answering(detail: str) -> Plan:
+            return lineup.plan_answering(detail, pool, None, brief, max_new_tokens)
+
+        named = {detail: answering(detail) for detail in details.lower().replace(",", " ").split()}
+        pools: dict[str, list[str]] = {}
+        for plan in named.values():
+            for level in (each.answer_detail for each in (plan, plan.closer) if each):
+                # A trial serves `rank` and `auto` too, whose pools can differ.
+                tried = pools.setdefault(level, [])
+                tried += [*lineup.plan_ranking(level, pool).pool, *answering(level).pool]
+                tried += [*plan.pool, *[ORIGINAL] * bool(plan.closer)]  # it chooses the detail
+        if lineup.endpoint and "high" in pools:
+            pools.pop("medium", None)  # the same requests, paid for twice
+        asked = {level: answering(level) for level in pools}
+        exact = replace(lineup, exact=True)
+        stock = exact.plan_answering("high", None, ORIGINAL, brief, max_new_tokens)
+        trials = {
+            level: (lineup, replace(plan, pool=tuple(dict.fromkeys(pools[level]))))
+            for level, plan in asked.items()
+        }
+        return cls(named.get("auto"), asked, {STOCK: (exact, stock), **trials})
+
+
 class Study:
     def __init__(
         self,
         out: Path,
         examples: Sequence[Example],
         lineup: Lineup,
+        design: Design,
         gate: Path | None,
         judge: Judge | None,
     ) -> None:
-        self._out, self._examples, self._lineup = out, examples, lineup
+        self._out, self._examples, self._lineup, self._design = out, examples, lineup, design
         self._gate = find_ranker(gate) if gate else None
         if self._gate and self._gate.card.backbone_revision != lineup.ranker.card.backbone_revision:
             raise InputError(
                 f"{gate} was trained on {self._gate.card.backbone}, and the ranker on "
                 f"{lineup.ranker.card.backbone}; train both on one model's labels."
             )
-        self._asked: dict[str, Plan] = {}  # what `ask` does at each detail that is tried
-        self._auto: Plan | None = None
         self._grader = Grader(examples, judge)
         files = [out / name for name in (PAGE, _TABLE, _SCORES, VERDICTS)]
         ours = (self.folder(STOCK) / RUN).exists()
@@ -48,33 +81,11 @@ class Study:
     def folder(self, trial: str) -> Path:
         return self._out / "trials" / trial
 
-    def tasks(
-        self, details: str, pool: str | None, brief: bool, max_new_tokens: int, lanes: int | None
-    ) -> dict[str, Task]:
-        """By trial: the stock model's, then one for each detail."""
-        exact = replace(self._lineup, exact=True)
-        runs = {STOCK: (exact, exact.plan_answering("high", None, ORIGINAL, brief, max_new_tokens))}
-        answering = partial(
-            self._lineup.plan_answering, pool=pool, brief=brief, max_new_tokens=max_new_tokens
-        )
-        for detail in details.lower().replace(",", " ").split():
-            asked = answering(detail)
-            if detail == "auto":
-                self._auto = asked
-            for level in (each.answer_detail for each in (asked, asked.closer) if each):
-                plan = self._asked[level] = answering(level)
-                # A trial serves `rank` and `auto` too, whose pools can differ.
-                ranked = self._lineup.plan_ranking(level, pool)
-                before = runs[level][1].pool if level in runs else ()
-                needed = [ORIGINAL] * bool(asked.closer)  # its features choose the detail
-                tried = dict.fromkeys([*ranked.pool, *plan.pool, *asked.pool, *before, *needed])
-                runs[level] = self._lineup, replace(plan, pool=tuple(tried))
-        if self._lineup.endpoint and runs.keys() >= {"medium", "high"}:
-            del runs["medium"], self._asked["medium"]  # the same requests, paid for twice
+    def tasks(self, lanes: int | None) -> dict[str, Task]:
         step, fields = "autov_cli.evaluation.trial:trial_step", ("trials", "whole_picture", "parts")
         return {
             name: Task("eval", lineup, plan, step, fields, answers=True, lanes=lanes)
-            for name, (lineup, plan) in runs.items()
+            for name, (lineup, plan) in self._design.trials.items()
         }
 
     def report(self) -> dict[str, Any]:
@@ -84,10 +95,10 @@ class Study:
         from autov_cli.evaluation.strategies import all_strategies
         from autov_cli.evaluation.summary import summarise
 
-        examples, grader = self._examples, self._grader
-        stock, *tried = (Trials(self.folder(n), examples, grader) for n in (STOCK, *self._asked))
-        trials = dict(zip(self._asked.values(), tried, strict=True))
-        strategies = all_strategies(stock, trials, self._auto, self._lineup.ranker, self._gate)
+        examples, grader, design = self._examples, self._grader, self._design
+        stock, *tried = (Trials(self.folder(name), examples, grader) for name in design.trials)
+        trials = dict(zip(design.asked.values(), tried, strict=True))
+        strategies = all_strategies(stock, trials, design.auto, self._lineup.ranker, self._gate)
         report = summarise(examples, strategies, grader)
         report |= {"model": str(self._lineup.model_name), "ranker": self._lineup.ranker.name}
         if grader.judge:

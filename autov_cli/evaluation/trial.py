@@ -11,7 +11,7 @@ import torch
 from autov_cli.pipeline.sitting import Sitting
 from autov_cli.pipeline.wording import is_about_whole_picture
 from autov_cli.ranker import features
-from autov_cli.types import ORIGINAL, Example, Outcome
+from autov_cli.types import Example, Outcome
 from autov_cli.vlm.adapter import View
 from autov_cli.vlm.hardware import CORES
 
@@ -20,8 +20,8 @@ from autov_cli.vlm.hardware import CORES
 def trial_step(sitting: Sitting, example: Example) -> Outcome:
     """Costs are kept by part, so that a strategy can be charged for the parts that it needs.
 
-    `parts` has the image tokens and the seconds of `look` (the plain image, for the model that
-    ranks), `read` (the same for another model that answers), `locate`, and for each candidate
+    `parts` has the image tokens and the seconds of `look` (the plain image through the ranking
+    model's tower), `read` (through all of the answering model), `locate`, and for each candidate
     `draw NAME` (its own tile, for ranking), `draft NAME` and `answer NAME`.
     """
     scene, question, bill = sitting.scene, example.prompt, _Bill()
@@ -30,11 +30,11 @@ def trial_step(sitting: Sitting, example: Example) -> Outcome:
     if ranks or not sitting.plan.transferred:
         with bill.part("look") as encoded:
             encoded.append(scene.view)
+    with bill.part("read") as encoded:
+        encoded += sitting.read()
     with bill.part("locate"):
         if any(each.maker.attends for each in candidates):
             candidates[0].subject.relevance  # noqa: B018
-    with bill.part("read") as encoded:
-        encoded += sitting.views_to_answer(scene.candidates(question, [ORIGINAL])[0])
     trials = {}
     for each in sorted(candidates, key=lambda each: len(each.needs)):
         with bill.part(f"draw {each.name}") as encoded:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from PIL.Image import Image
 
-from autov_cli.candidates import WIDE, find_maker
+from autov_cli.candidates import WIDE
 from autov_cli.candidates.draw import shrink
 from autov_cli.candidates.relevance import Map
 from autov_cli.candidates.subject import Attention, Candidate, Subject
@@ -51,7 +51,7 @@ class Scene:
             attend_again=self._attend_again if self.detail == "low" else None,
             encoded=encoded,
         )
-        return [Candidate(name, find_maker(name), subject) for name in pool]
+        return [Candidate(name, subject) for name in pool]
 
     def encode(self, candidates: Sequence[Candidate]) -> list[tuple[View, ...]]:
         """What the model is shown for each candidate. The last view is the one that is its own."""
@@ -111,7 +111,7 @@ class Scene:
         return self._attention([self.view], _GENERIC)[0]
 
     def _attend_again(self, subject: Subject) -> tuple[Map, Map, Box]:
-        (views,) = self.encode([Candidate(WIDE, find_maker(WIDE), subject)])
+        (views,) = self.encode([Candidate(WIDE, subject)])
         on_image, on_zoom = self._attention(views, subject.question)
         return on_image, on_zoom, views[1].extent
 

@@ -84,6 +84,13 @@ class Sitting:
             usage=reply.usage,
         )
 
+    def read(self) -> tuple[View, ...]:
+        """Do now the work on the plain image that all of its answers share, and give its tokens."""
+        if self._engine.lineup.endpoint:
+            return ()
+        self._answering.adapter.read(self._answering.view)
+        return (self._answering.view,)
+
     def views_to_answer(self, candidate: Candidate) -> tuple[View, ...]:
         """The answering model's tokens for a candidate: those that were ranked, if it ranked."""
         return () if self._engine.lineup.endpoint else self._answering.encode([candidate])[0]
@@ -91,22 +98,22 @@ class Sitting:
     def drafts(self, shown: Sequence[Sequence[View]], question: str) -> list[Reply]:
         """Short replies, whatever was asked for: a long reply's confidence says little."""
         adapter = self.scene.adapter
-        prompts = [adapter.prompt(views, self._worded(question, brief=True)) for views in shown]
+        prompts = [adapter.prompt(views, self.worded(question, brief=True)) for views in shown]
         return adapter.generate(prompts, min(DRAFT_TOKENS, self.plan.max_new_tokens))
 
     def reply(
         self, candidate: Candidate, views: Sequence[View], question: str, draft: Reply | None
     ) -> Reply:
-        text, limit = self._worded(question, self.plan.brief), self.plan.max_new_tokens
+        text, limit = self.worded(question, self.plan.brief), self.plan.max_new_tokens
         if not views:
             return self._engine.endpoint.generate(candidate.images, text, limit)
         is_whole = draft and (not draft.truncated or draft.length == limit)
-        if draft and is_whole and text == self._worded(question, brief=True):
+        if draft and is_whole and text == self.worded(question, brief=True):
             return draft
         adapter = self._answering.adapter
         return adapter.generate([adapter.prompt(views, text)], limit)[0]
 
-    def _worded(self, question: str, brief: bool) -> str:
+    def worded(self, question: str, brief: bool) -> str:
         model = Adapter if self._engine.lineup.endpoint else self._answering.adapter
         return with_instruction(question, model.brief) if brief else question
 

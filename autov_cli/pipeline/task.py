@@ -9,6 +9,9 @@ from autov_cli.pipeline.plan import Lineup, Plan
 from autov_cli.types import Worker
 from autov_cli.zoo.models import Model
 
+RANK_FIELDS = ("best", "scores")
+ASK_FIELDS = (*RANK_FIELDS, "answer", "truncated", "confidence", "detail", "image_tokens", "usage")
+
 
 @dataclass(frozen=True)
 class Task:

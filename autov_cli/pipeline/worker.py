@@ -16,7 +16,7 @@ from autov_cli.data.images import load_image
 from autov_cli.pipeline.engine import Engine
 from autov_cli.pipeline.results import Ranking
 from autov_cli.pipeline.sitting import Sitting
-from autov_cli.pipeline.task import Task
+from autov_cli.pipeline.task import ASK_FIELDS, RANK_FIELDS, Task
 from autov_cli.types import Example, Outcome
 
 _log = logging.getLogger(__name__)
@@ -49,18 +49,17 @@ def rank_step(sitting: Sitting, example: Example, with_files: bool) -> Outcome:
     ranking = sitting.rank(example.prompt)
     names = shown_names(ranking.best)
     images = zip(names, ranking.images, strict=True) if with_files else ()
-    return Outcome(_ranked(ranking), _files(images, sitting.image.info.get("lossy", False)))
+    files = _files(images, sitting.image.info.get("lossy", False))
+    return Outcome(_row(ranking, RANK_FIELDS), files)
 
 
 def ask_step(sitting: Sitting, example: Example) -> Outcome:
-    answer = sitting.ask(example.prompt)
-    names = ("answer", "truncated", "confidence", "detail", "image_tokens", "usage")
-    return Outcome(_ranked(answer) | {name: getattr(answer, name) for name in names})
+    return Outcome(_row(sitting.ask(example.prompt), ASK_FIELDS))
 
 
-def _ranked(ranking: Ranking) -> dict[str, Any]:
-    scores = {name: round(score, 4) for name, score in ranking.scores.items()}
-    return {"best": ranking.best, "scores": scores}
+def _row(result: Ranking, fields: Iterable[str]) -> dict[str, Any]:
+    scores = {name: round(score, 4) for name, score in result.scores.items()}
+    return {name: getattr(result, name) for name in fields} | {"scores": scores}
 
 
 def _files(images: Iterable[tuple[str, Image]], lossy: bool) -> dict[str, bytes]:

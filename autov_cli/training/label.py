@@ -8,7 +8,6 @@ from autov_cli import metrics
 from autov_cli.data.images import load_image
 from autov_cli.errors import InputError
 from autov_cli.pipeline.sitting import Sitting
-from autov_cli.pipeline.wording import with_instruction
 from autov_cli.ranker import features
 from autov_cli.ranker.drafts import DRAFT_TOKENS
 from autov_cli.types import Example, Outcome
@@ -25,7 +24,7 @@ def label_step(sitting: Sitting, example: Example, grade: bool) -> Outcome:
     shown = scene.encode(candidates)
     stored = features.to_bytes(dict(zip(pool, scene.features(candidates, shown), strict=True)))
     # The features are complete before the gold answer is read.
-    text = with_instruction(example.prompt, adapter.brief) if sitting.plan.brief else example.prompt
+    text = sitting.worded(example.prompt, sitting.plan.brief)
     prompts = [adapter.prompt(views, text) for views in shown]
     columns = {"losses": adapter.losses(prompts, Counter(gold.answers).most_common(1)[0][0])}
     if grade:

@@ -130,6 +130,13 @@ class Adapter(ABC):
         first.opening = first.opening or part(None, slice(split))
         return Prompt(views, text, ids, embeddings, part(first.opening, slice(split, None)))
 
+    def read(self, view: View) -> None:
+        """Run the opening that a view's prompts share, which otherwise falls to the first one."""
+        if not self.exact:  # transformers runs each prompt whole
+            self.prompt([view], "")
+            assert view.opening
+            self.decoder.advance([view.opening])
+
     @property
     def attention_layers(self) -> range:
         """The layers whose attention finds an answer's place. Earlier ones are near chance."""
