@@ -4,10 +4,16 @@ python benchmarks/baselines.py plain|candidates|rank|label|llama MODEL ROWS.json
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
 from PIL import Image
+
+from autov_cli import TUNING
+
+for name in TUNING:  # the baselines keep the libraries' own defaults
+    del os.environ[name]
 
 BRIEF = "\nGive a very brief answer."
 GENERIC = "Write a general description of the image."
