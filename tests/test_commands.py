@@ -150,6 +150,44 @@ def test_candidates_replaces_neither_a_users_file_nor_its_input(data, model, tmp
     assert crop.read_bytes() == before
 
 
+def test_slips_in_the_arguments_are_named(data):
+    for arguments, fix in [
+        ((data.image, "what", "is", "this"), "in quotes"),
+        ((data.image, data.image, "What?"), "one image or folder"),
+        (("What?", data.image), "question last"),
+    ]:
+        ran = run_cli("ask", *arguments)
+        assert ran.code == 2 and fix in ran.err
+
+
+def test_files_that_are_left_out_are_named(data, tmp_path):
+    (tmp_path / "a.png").write_bytes(data.image.read_bytes())
+    (tmp_path / "hotel invoice.pdf").touch()
+    assert "hotel invoice.pdf" in run_cli("ask", tmp_path, "What?", "--dry-run").ok().err
+
+
+def test_a_terminal_shows_the_wait_and_then_only_the_answer(data, tiny_pair, monkeypatch):
+    call = ("ask", data.image, "What?", *tiny_pair, "--max-new-tokens", 2)
+    piped = run_cli(*call).ok()
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    shown = run_cli(*call).ok()
+    assert "0:00:00" in shown.err and "0:00:00" not in piped.err and shown.out == piped.out
+
+
+def test_openmp_is_told_to_spin_briefly_before_torch_loads_it():
+    settings = {k: v for k, v in os.environ.items() if k != "GOMP_SPINCOUNT"}
+    ran = subprocess.run(
+        [sys.executable, "-c", "import autov_cli.vlm.hardware"],
+        env=settings | {"OMP_DISPLAY_ENV": "verbose"},
+        capture_output=True,
+        text=True,
+    )
+    if "GOMP_SPINCOUNT" not in ran.stderr:
+        pytest.skip("this build of torch has another OpenMP")
+    assert "GOMP_SPINCOUNT = '1000'" in ran.stderr
+
+
 def test_bad_rows_do_not_stop_a_folder(data, tiny_pair, tmp_path):
     images = shutil.copytree(data.images, tmp_path / "images")
     (images / "1.png").write_bytes(b"not an image")

@@ -92,6 +92,7 @@ def test_forms(images: Path, monkeypatch: pytest.MonkeyPatch, form: str, piped: 
     [
         {"question_id": 0, "text": "<image>\nWhy?", "label": "So"},
         {"question_id": 0, "prompt": "Why?", "text": "a reply", "answers": ["So"]},
+        {"ID": 0, "Question": "Why?", "Ground Truth": "So"},
         {"doc_id": 0, "doc": {"question": "Why?"}, "target": "['So']"},
         {
             "id": 0,

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from conftest import run_cli, saved_rows
 
+from autov_cli.cli.train import _warn_if_beaten
 from autov_cli.ranker import features
 from autov_cli.ranker.card import HEAD, WEIGHTS, Card
 from autov_cli.ranker.escalation import TENSOR
@@ -129,6 +130,13 @@ def test_training_is_seeded_and_needs_no_model(labels, ranker, tmp_path, monkeyp
     run_cli("train", labels, "-o", tmp_path, "--epochs", 3).ok()
     assert (tmp_path / WEIGHTS).read_bytes() == (ranker / WEIGHTS).read_bytes()
     assert run_cli("train", labels, "-o", tmp_path).code == 2  # a ranker is not replaced unasked
+
+
+@pytest.mark.parametrize(("grade", "warns"), [(0.6, True), (0.61, False)])
+def test_train_says_when_a_fixed_candidate_is_as_good(grade, warns, capsys):
+    rows = {"ranker": (5, grade), "original": (5, 0.4), "zoom-wide": (5, 0.6), "blur": (2, 1.0)}
+    _warn_if_beaten("low", {k: {"n": n, "loss": 1, "grade": g} for k, (n, g) in rows.items()})
+    assert ("--candidate zoom-wide" in capsys.readouterr().err) == warns
 
 
 @pytest.mark.parametrize(("method", "learns"), [("paper", True), ("gate", False)])

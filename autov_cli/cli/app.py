@@ -1,9 +1,10 @@
 """The table of commands."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from autov_cli import __version__
 from autov_cli.cli.ask import ask
@@ -15,14 +16,31 @@ from autov_cli.cli.output import show
 from autov_cli.cli.rank import rank
 from autov_cli.cli.train import train
 from autov_cli.cli.zoo import zoo
+from autov_cli.errors import InputError
+
+
+class _Asking(TyperCommand):
+    """Names the two slips that give too many arguments: a bare question, and `*.jpg`."""
+
+    allow_extra_args = True
+
+    def invoke(self, ctx: Any) -> Any:
+        if ctx.args:
+            raise InputError(
+                "Too many arguments; give one image or folder, then the question in quotes."
+            )
+        return super().invoke(ctx)
+
 
 app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (ask, rank, candidates, label, train):
-    app.command()(command)
+for asking in (ask, rank, candidates):
+    app.command(cls=_Asking)(asking)
+app.command()(label)
+app.command()(train)
 app.command("eval")(evaluate)
 app.command()(doctor)
 app.add_typer(zoo, name="zoo")

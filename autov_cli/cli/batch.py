@@ -106,7 +106,7 @@ def finish(summary: Summary) -> None:
 
 
 class _Listener(Progress):
-    """Progress, except for a single question, and each row to `emit` if there is one."""
+    """Progress, or a spinner for a single question, and each row to `emit` if there is one."""
 
     def __init__(self, batch: Batch, emit: Callable[[Row], None] | None) -> None:
         super().__init__(batch.dry_run, bar=emit is None)
@@ -114,12 +114,10 @@ class _Listener(Progress):
         self._noted_cut = False
 
     def start(self, summary: Summary) -> None:
-        if not self._quiet:
-            super().start(summary)
+        self.wait(summary) if self._quiet else super().start(summary)
 
     def row(self, row: Row) -> None:
-        if not self._quiet:
-            super().row(row)
+        self.clear() if self._quiet else super().row(row)
         if self._emit:
             self._emit(row)
         if row.get("truncated") and not self._noted_cut:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from autov_cli.evaluation.judge import Judge
 
+_FEW_IMAGES = 30
+
 BenchmarkName = Literal[
     "mmmu", "pope", "vizwiz", "mmvet", "textvqa", "llava-wild", "chartqa", "docvqa", "vstar"
 ]
@@ -101,6 +103,8 @@ def evaluate(
         say("When every shard is done, run the same command without --shard for the report.")
     elif not dry_run:
         failed += _present(study.report(), as_json)
+        if (count := len({each.path for each in batch.examples})) < _FEW_IMAGES:
+            say(f"The intervals rest on {count} image(s); under {_FEW_IMAGES} they are too narrow.")
         say(f"The report is {out / PAGE}.")
     raise Exit(1 if failed else 0)
 
@@ -141,7 +145,8 @@ def _show(table: "Sequence[dict[str, Any]]") -> None:
     from autov_cli.evaluation.grading import TOTALS
 
     totals = {name: heading for name, heading in TOTALS.items() if name in table[0]}
-    headings = ("strategy", "n", "score (95%)", "against stock", "tokens", "seconds", "failed")
+    costs = ("tokens encoded", "seconds", "failed")
+    headings = ("strategy", "n", "score (95%)", "against stock", *costs, "most picked")
     lines = (
         (
             line["strategy"],
@@ -151,6 +156,7 @@ def _show(table: "Sequence[dict[str, Any]]") -> None:
             line["image_tokens"],
             f"{line['seconds']:.2f}",
             line["failed"],
+            max(line["picks"], key=line["picks"].get, default="-"),
             *(line.get(name, "") for name in totals),
         )
         for line in table

@@ -42,17 +42,17 @@ class Progress:
             return
         kept = f"; {summary.kept:,} kept from an earlier run" if summary.kept else ""
         self._say(f"Running {_count(summary.total - summary.kept, 'row')}{kept}.")
-        if self._wants_bar and self._console.is_interactive:
-            self._bar = bars.Progress(
-                bars.BarColumn(),
-                bars.TextColumn("{task.description}", markup=False),
-                console=self._console,
-                transient=True,
-                refresh_per_second=2,
-                redirect_stdout=False,  # data must stay on stdout
-            )
-            self._bar.add_task(self._status(summary), total=summary.total, completed=summary.kept)
-            self._bar.start()
+        if self._wants_bar:
+            text = bars.TextColumn("{task.description}", markup=False)
+            self._animate(summary, bars.BarColumn(), text)
+
+    def wait(self, summary: Summary) -> None:
+        """In place of `start` for a single question, which has no count to show."""
+        self._animate(summary, bars.SpinnerColumn(), bars.TimeElapsedColumn())
+
+    def clear(self) -> None:
+        if self._bar:
+            self._bar.stop()
 
     def row(self, row: Row) -> None:
         assert self._plan
@@ -78,8 +78,7 @@ class Progress:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        if self._bar:
-            self._bar.stop()
+        self.clear()
         if not (plan := self._plan):
             return
         rows = _count(plan.total, "row")
@@ -95,6 +94,19 @@ class Progress:
             self._say(f"Stopped with {left:,} of {rows} left: {counts}.")
         else:
             self._say(f"{rows} in {_clock(time.monotonic() - self._started)}: {counts}.")
+
+    def _animate(self, plan: Summary, *columns: bars.ProgressColumn) -> None:
+        if not self._console.is_interactive:
+            return
+        self._bar = bars.Progress(
+            *columns,
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,  # data must stay on stdout
+        )
+        self._bar.add_task(self._status(plan), total=plan.total, completed=plan.kept)
+        self._bar.start()
 
     def _status(self, plan: Summary) -> str:
         ran = self._done + self._failed

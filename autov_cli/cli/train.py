@@ -72,15 +72,35 @@ def train(
     if not card:
         return
     say(f"Saved epoch {card.training['best_epoch']} in {out}.")
+    for detail, strategies in card.training["validation"].items():
+        _warn_if_beaten(detail, strategies)
     if as_json:
         show(card.to_bytes(indent=None).decode().rstrip())
         return
     lines = (
-        (detail, name, each["n"], each["loss"], each.get("grade", "-"))
+        (
+            detail,
+            name,
+            each["n"],
+            each["loss"],
+            f"{100 * each['grade']:.1f}" if "grade" in each else "-",
+        )
         for detail, strategies in card.training["validation"].items()
         for name, each in strategies.items()
     )
-    show_table([("detail", "pick", "validated", "loss", "grade"), *lines])
+    show_table([("detail", "pick", "n", "loss", "score"), *lines])
+
+
+def _warn_if_beaten(detail: str, strategies: dict[str, dict[str, float]]) -> None:
+    """Among the candidates that were labelled on every held-out question."""
+    n = strategies["ranker"]["n"]
+    merit = {k: v.get("grade", -v["loss"]) for k, v in strategies.items() if v["n"] == n}
+    ranker = merit.pop("ranker")
+    if merit and merit[best := max(merit, key=merit.__getitem__)] >= ranker:
+        say(
+            f"At {detail} detail the ranker does not beat always taking {best} (n = {n}); "
+            f"consider --candidate {best}."
+        )
 
 
 def _encode_published(

@@ -49,20 +49,13 @@ def info(name: Name, as_json: o.Json = False) -> None:
     if as_json:
         show_json(facts)
         return
-    keys = (
-        "name",
-        "model",
-        "revision",
-        "family",
-        "size_gb",
-        "licence",
-        "pulled",
-        "ranker",
-        "results",
-    )
+    keys = ("name", "model", "revision", "family", "size_gb", "licence", "pulled", "ranker")
+    lines = [(key.replace("licence", "model's licence"), _text(facts[key])) for key in keys]
+    counts = ", ".join(f"{n:,} {kind}" for kind, n in (facts["questions"] or {}).items())
+    lines += [("questions", counts.replace("_", " as ")), ("results", _text(facts["results"]))]
     pools = [(f"pool at {detail}", ", ".join(names)) for detail, names in card.pools.items()]
     notes = [("note", each) for each in card.notes]
-    show_table([*((key, _text(facts[key])) for key in keys), *pools, *notes])
+    show_table([*lines, *pools, *notes])
 
 
 @zoo.command()

@@ -24,7 +24,7 @@ class Folder:
     def __init__(self, root: Path, skip: Path | None) -> None:
         self.root = root
         self.names: list[str] = []  # relative, with forward slashes, sorted
-        self.others = 0  # files that are not named like images
+        self.others: list[str] = []  # files that are not named like images
         self.notices: list[str] = []
         self._scan(skip)
         self.names.sort()
@@ -49,10 +49,8 @@ class Folder:
             folders[:] = sorted(n for n, path in real.items() if path not in {output, *chain})
             above.update({str(Path(folder, name)): {real[name], *chain} for name in folders})
             for name in filter(_shown, files):
-                if name.lower().endswith(IMAGE_SUFFIXES):
-                    self.names.append(prefix + name)
-                else:
-                    self.others += 1
+                kind = self.names if name.lower().endswith(IMAGE_SUFFIXES) else self.others
+                kind.append(prefix + name)
 
     def locate(self, name: str) -> tuple[str, bool]:
         """The name as it is spelled on disk, and whether that file exists."""

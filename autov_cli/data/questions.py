@@ -1,6 +1,7 @@
 """Turn an image or a folder, and a question or a questions file, into checked examples."""
 
 import hashlib
+import os
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from autov_cli.errors import InputError
 from autov_cli.types import Example
 
 _MAX_PATH = 4096
+_NAMED = 5  # of the files that are left out
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +47,9 @@ def read_inputs(
     try:
         images.stat()
     except OSError as error:
-        raise InputError(
-            f"Cannot read {images} ({error.strerror}); give an image or a folder of images."
-        ) from error
+        swapped = question and os.path.exists(question)  # noqa: PTH110 - Path's can raise
+        fix = "put the question last" if swapped else "give an image or a folder of images"
+        raise InputError(f"Cannot read {images} ({error.strerror}); {fix}.") from error
     if questions is not None:
         return _Reader(images, questions, skip).read()
     if question is None:
@@ -72,8 +74,10 @@ def _ask_of_all(images: Path, question: str, skip: Path | None) -> Inputs:
         Example(shown, shown, question, images / name)
         for name, shown in zip(folder.names, shown_names, strict=True)
     ]
-    skipped = [f"Left out {_count(folder.others, 'file')} without an image extension."]
-    return Inputs(examples, folder.notices + (skipped if folder.others else []))
+    others = folder.others
+    named = ", ".join(sorted(others)[:_NAMED] + ["…"] * (len(others) > _NAMED))
+    skipped = [f"Left out {_count(len(others), 'file')} without an image extension: {named}"]
+    return Inputs(examples, folder.notices + (skipped if others else []))
 
 
 def _count(number: int, noun: str) -> str:
