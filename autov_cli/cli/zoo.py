@@ -45,13 +45,14 @@ def info(name: Name, as_json: o.Json = False) -> None:
     entry = find_entry(name)
     card = find_ranker(name).card
     facts = entry.stored_fields() | _summary(entry) | {"revision": _models(entry)[0].revision}
-    facts |= {"pools": card.pools, "questions": card.training.get("questions"), "notes": card.notes}
+    questions = card.training.get("questions", {})
+    facts |= {"pools": card.pools, "questions": questions, "notes": card.notes}
     if as_json:
         show_json(facts)
         return
     keys = ("name", "model", "revision", "family", "size_gb", "licence", "pulled", "ranker")
     lines = [(key.replace("licence", "model's licence"), _text(facts[key])) for key in keys]
-    counts = ", ".join(f"{n:,} {kind}" for kind, n in (facts["questions"] or {}).items())
+    counts = ", ".join(f"{n:,} {kind}" for kind, n in questions.items())
     lines += [("questions", counts.replace("_", " as ")), ("results", _text(facts["results"]))]
     pools = [(f"pool at {detail}", ", ".join(names)) for detail, names in card.pools.items()]
     notes = [("note", each) for each in card.notes]
