@@ -37,6 +37,7 @@ WHOLE: Box = (0, 0, 1, 1)
 
 
 type Size = tuple[int, int]
+type Word = tuple[str, Box]
 
 
 def turned(box: Box, degrees: int) -> Box:
@@ -60,6 +61,7 @@ class Candidate:
     name: str
     box: Box | None = None  # the window that it points at, on the sheet as it is turned
     sheet: Sheet = field(default_factory=Sheet)
+    tilt: float = 0  # the slope of the print in a search's window, which is shown level
 
     @property
     def box_on_page(self) -> Box | None:

@@ -7,9 +7,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from world import PLAN, World
+from world import PLAN, World, line, prose
 
-from autov_cli.candidates.text import TextMatch
 from autov_cli.candidates.windows import area, shared, windows
 from autov_cli.data.schema import parse_fields
 from autov_cli.pipeline import looks, policy, search
@@ -69,23 +68,31 @@ def test_the_page_alone_wins_over_a_window_that_confuses_the_model(monkeypatch):
         if not isinstance(look, looks.Draft) or look.plan.detail == "low":
             return result(world, look)
         return [
-            Reply("9.", False, 1e-4, length=2) if n.box else Reply("42.", False, 0.6, length=2)
+            Reply("9.", False, 1e-4, length=2) if n.box else Reply("42.", False, 0.99, length=2)
             for n in look.candidates
         ]
 
     monkeypatch.setattr(World, "_result", confused)
-    choice = ask(World(size=(1240, 1754)))
+    monkeypatch.setattr(World, "_reads", lambda *_: False)
+    choice = ask(World(size=(2400, 2400), decoy=(0.1, 0.1, 0.12, 0.11), words={Sheet(): prose()}))
     assert (choice.name, choice.reply.text) == ("original", "42.")
 
 
-def test_an_ordinary_page_is_read_in_tiles_beside_one_window():
-    world = World(size=(1240, 1754))
+def test_an_ordinary_page_costs_one_window_if_that_settles_it():
+    world = World(size=(1240, 1754), words={Sheet(): prose(60)})
     choice = ask(world)
-    assert (choice.reply.text, choice.plan.answer_detail, len(world.surveyed)) == (
-        "42.",
-        "medium",
-        2,
-    )
+    assert (choice.reply.text, choice.plan.answer_detail, len(world.surveyed)) == ("42.", "low", 2)
+
+
+@pytest.mark.parametrize(("words", "detail"), [(prose(2), "low"), (prose(60), "medium")])
+def test_a_page_in_doubt_is_read_in_tiles_only_if_it_has_much_print(words, detail):
+    world = World(size=(1000, 1000), target=None, words={Sheet(): words})
+    assert ask(world).plan.answer_detail == detail
+
+
+def test_a_small_picture_without_print_costs_one_tile_even_in_doubt():
+    world = World(size=(640, 480), target=None)
+    assert ask(world).name == "original" and len(world.surveyed) == 1
 
 
 @QUICK
@@ -107,13 +114,39 @@ def test_a_turn_that_the_second_look_denies_is_undone():
     assert ask(world).winner.sheet.turn == 0 and world.surveyed[1].sheet.turn == 90
 
 
-def test_a_pdfs_own_text_spares_the_other_pages():
-    matches = dict.fromkeys(range(1, 101), TextMatch(0, None)) | {
-        70: TextMatch(1, (0.7, 0.7, 0.79, 0.71))
-    }
-    world = World(pages=100, sheet=Sheet(70), matches=matches)
+@pytest.mark.parametrize("is_own", [True, False])
+def test_the_questions_words_spare_the_other_pages(is_own):
+    words = {Sheet(page): prose() for page in range(1, 101)}
+    words[Sheet(70)] += line("Door code: 42", 0.77, 0.703)
+    question = "What is the door code?"
+    world = World(pages=100, sheet=Sheet(70), words=words, is_own=is_own, question=question)
     assert ask(world).reply.text == "42."
-    assert {each.sheet.page for each in world.surveyed} == {1, 70}
+    assert [each.sheet.page for each in world.surveyed] == [1, 70, 70]
+
+
+def test_a_word_in_passing_does_not_hide_the_right_scan():
+    words = {Sheet(page): prose() for page in range(1, 6)}
+    words[Sheet(2)] += line("our code of conduct", 0.1, 0.9)
+    assert ask(World(pages=5, sheet=Sheet(4), words=words)).winner.sheet.page == 4
+
+
+def test_a_label_leads_past_a_decoy_in_one_window():
+    world = World(decoy=(0.1, 0.1, 0.12, 0.11), words={Sheet(): line("Code: 42", 0.78, 0.703)})
+    assert ask(world).reply.text == "42." and len(world.surveyed) == 2
+
+
+def test_patches_of_print_are_tried_when_none_has_the_questions_words(monkeypatch):
+    world, sight = World(words={Sheet(): line("lorem ipsum 42", 0.78, 0.703)}), World._sight
+    flat = np.full((8, 8), 1 / 64, "f")
+    monkeypatch.setattr(World, "_sight", lambda *seen: replace(sight(*seen), chances=flat))
+    assert ask(world).reply.text == "42." and len(world.surveyed) == 2
+
+
+@pytest.mark.parametrize("turn", [0, 90, 180, 270])
+def test_print_that_can_be_spelled_settles_the_turn_without_a_tile(turn):
+    sheet = Sheet(1, turn)
+    world = World((1240, 1754), sheet=sheet, words={sheet: prose()}, seems_upright={0: 90})
+    assert ask(world).winner.sheet == sheet and {n.sheet for n in world.surveyed} == {sheet}
 
 
 def test_a_question_that_points_nowhere_is_not_searched():
@@ -177,9 +210,10 @@ def test_two_readings_are_flagged_until_a_locale_settles_them():
     }
 
 
-def test_a_value_that_a_pdfs_text_lacks_is_flagged():
-    assert read(World(text="Sum 47"), "sum").fields["sum"].check
-    assert not read(World(text="Sum 42"), "sum").fields["sum"].check
+@pytest.mark.parametrize(("printed", "is_flagged"), [("47", True), ("142", True), ("42", False)])
+def test_a_value_that_a_pdfs_text_lacks_is_flagged(printed, is_flagged):
+    world = World(words={Sheet(): line(f"Sum {printed}", 0.79, 0.703)}, is_own=True)
+    assert read(world, "sum").fields["sum"].check == is_flagged
 
 
 def test_another_model_is_asked_even_where_ours_finds_nothing():

@@ -211,3 +211,18 @@ def test_a_finders_attention_never_places_another_models_zoom(
     )
     (searched,) = run_cli(*call).ok().rows
     assert searched["box"] == run_cli(*call, "--pages", searched["page"]).ok().rows[0]["box"]
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        (("--detail", "auto", "--no-brief"), "--no-brief"),
+        (("--ranker", "smolvlm-256m"), "--ranker"),
+    ],
+)
+def test_label_refuses_an_option_that_it_would_ignore(
+    options, named, search_labels, model, tmp_path
+):
+    rows = (search_labels.parent, "-q", search_labels.parent / "q.jsonl", "--model", model)
+    done = run_cli("label", *rows, *options, "-o", tmp_path)
+    assert done.code == 2 and named in done.err

@@ -1,6 +1,7 @@
 """A made-up document and an honest network, to run policies on without a model."""
 
 import math
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,15 +12,25 @@ from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.results import VisualPrompt
 from autov_cli.ranker.card import Card
 from autov_cli.ranker.sight import CELLS, Sight
-from autov_cli.ranker.trust import SIGNS
+from autov_cli.reader.labels import find_labels
+from autov_cli.reader.layout import Print
 from autov_cli.types import ORIGINAL, WHOLE, Candidate, Reply, Sheet
 
-TRUST = {
-    "right": [float(name == "score") for name in SIGNS],
-    "present": [float(name == "holds") for name in SIGNS],
-}
+TRUST = {"right": {"score": 1, "confidence_a_token": 3}, "present": {"holds": 1}}
 CARD = Card("model", "0", [], {}, 0, {}, search={"trust": TRUST})
 PLAN = Plan((), "low", "low", brief=True, whole=Plan((ORIGINAL,), "medium", "medium"), card=CARD)
+
+
+def line(text, left, top, letter=0.003, height=0.004):
+    """The words of a line of print, with their boxes."""
+    return [
+        (word[0], (left + word.start() * letter, top, left + word.end() * letter, top + height))
+        for word in re.finditer(r"\S+", text)
+    ]
+
+
+def prose(rows=30):
+    return [n for row in range(rows) for n in line("lorem ipsum dolor amet", 0.1, 0.1 + row / 100)]
 
 
 @dataclass
@@ -33,8 +44,9 @@ class World:
     sheet: Sheet = field(default_factory=Sheet)  # the answer's page, upright
     seems_upright: dict = field(default_factory=dict)  # by turn, the turn that it seems to need
     points: float = 5
-    text: str = ""
-    matches: dict = field(default_factory=dict)
+    words: dict = field(default_factory=dict)  # by sheet, what can be spelled on it
+    is_own: bool = False  # every page has text of its own
+    question: str = "What is the code?"
     answer: str = "42."
     surveyed: list = field(default_factory=list)
 
@@ -52,10 +64,10 @@ class World:
                 return tuple(range(1, self.pages + 1))
             case looks.Measure():
                 return self.size
-            case looks.MatchText():
-                return {page: self.matches[page] for page in look.pages if page in self.matches}
-            case looks.PageText():
-                return self.text
+            case looks.ReadPrint():
+                return self._print(look.sheet)
+            case looks.FindLabels():
+                return find_labels(self.question, map(self._print, look.sheets))
             case looks.Propose():
                 x, y, *_ = self.target or WHOLE
                 box = (max(0, x - 0.2), max(0, y - 0.1), min(1, x + 0.2), min(1, y + 0.1))
@@ -76,6 +88,9 @@ class World:
                     for text in said
                 ]
         assert isinstance(look, looks.Begin)
+
+    def _print(self, sheet):
+        return Print(self.words.get(sheet, []), self.size, self.is_own)
 
     def _shows(self, candidate, box):
         region = candidate.box or WHOLE

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageStat
 
 from autov_cli.candidates.relevance import Map, pixel_box
 from autov_cli.types import Box
@@ -83,3 +83,9 @@ def smoothed(values: Map, width: int = 3) -> Map:
     padded = np.pad(values, width // 2, mode="edge")
     windows = np.lib.stride_tricks.sliding_window_view(padded, (width, width))
     return np.asarray(windows.mean((-2, -1)), np.float32)
+
+
+def levelled(image: Image.Image, slope: float) -> Image.Image:
+    """A model reads straight across, and so takes a tilted row's value from the next row."""
+    paper = tuple(ImageStat.Stat(image).median)
+    return image.rotate(math.degrees(math.atan(slope)), Image.Resampling.BICUBIC, fillcolor=paper)

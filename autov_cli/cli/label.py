@@ -4,6 +4,7 @@ from typer import Option
 
 from autov_cli.cli import options as o
 from autov_cli.cli.output import say
+from autov_cli.errors import InputError
 
 
 def label(
@@ -12,7 +13,11 @@ def label(
     out: o.RequiredOut,
     brief: o.Brief = True,
     grade: Annotated[
-        bool, Option("--grade", help="Also answer from each candidate, and score the replies.")
+        bool,
+        Option(
+            "--grade",
+            help="Also answer from each candidate, and score the replies, as a search does.",
+        ),
     ] = False,
     detail: o.Detail = "low",
     pool: o.Pool = None,
@@ -23,7 +28,7 @@ def label(
     model: o.LocalModel,
     batching: o.Batching,
 ) -> None:
-    """Record each candidate's loss on the gold answer, and the features for training.
+    """Make the labels that `train` learns from: for a pool, or with --detail auto for the search.
 
     Example: autov label ./images --questions gold.jsonl -o labels/
     """
@@ -38,6 +43,12 @@ def label(
     job = CommandJob(Sources([images], None, questions), out, batching)
     setup = replace(model.setup(), ranker_name=ranker)
     plan = setup.plan_labelling(detail, pool)
+    if ranker and not plan.card:
+        raise InputError(
+            "--ranker needs --detail auto, and one that searches with this model; leave it out."
+        )
+    if plan.is_search and not brief:
+        raise InputError("The search learns from short answers; leave out --no-brief.")
     if plan.is_search:
         policy, plan = "autov_cli.training.search_label:search_row", replace(plan, brief=True)
         fields = ("page", "turn", "box", "absent", "looks")

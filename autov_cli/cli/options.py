@@ -142,7 +142,7 @@ class Batching:
         Literal["local", "ray"], _option(_BATCH, "Run here, or on Ray.", case_sensitive=False)
     ] = "local"
     overwrite: Annotated[
-        bool, _option(_BATCH, "Discard rows that this run would replace.", "--overwrite")
+        bool, _option(_BATCH, "Discard the rows of a job with other settings.", "--overwrite")
     ] = False
     dry_run: Annotated[
         bool, _option(_BATCH, "Check the inputs and count the rows.", "--dry-run")

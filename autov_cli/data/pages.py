@@ -53,8 +53,6 @@ class Page:
 class Document(ABC):
     """An open file. Any thread may use it and its pages."""
 
-    has_text = False  # whether its pages can have words of their own
-
     def __init__(self, name: str, count: int) -> None:
         if count > MAX_PAGES:
             raise InputError(f"{name} is past the limit of {MAX_PAGES:,} pages; split it up.")

@@ -82,8 +82,6 @@ class _Reader:
 
 
 class Pdf(Document):
-    has_text = True
-
     def __init__(self, path: File) -> None:
         name = f"PDF {path}"
         self._path = path

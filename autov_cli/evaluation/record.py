@@ -44,9 +44,9 @@ def auto_row(plan: Plan, example: Example) -> Steps[Outcome]:
     assert choice.reply
     places = []
     if (search := choice.search) and plan.brief and not plan.transferred:
-        yield from search.draft([each for each in search.places if not each.draft])
+        yield from search.draft([each for each in search.places if not each.readings])
         places = [
-            _shown(each.name, each.candidate, each.reading().draft)
+            _shown(each.name, each.candidate, each.draft)
             | {"score": each.sight.score, "belief": each.belief}
             for each in search.places
         ]

@@ -38,7 +38,7 @@ class AutoV:
 
     Each takes a path or a PIL image and a question, and returns one result. Given an iterable of
     images, or of (image, question) pairs, it returns a lazy iterator of results in that order;
-    adjacent questions about one image share its tokens. Options match the command line's.
+    adjacent questions about one image share its tokens. Options are named as on the command line.
     """
 
     def __init__(

@@ -1,6 +1,5 @@
 """Named fields from one document: a search for each, over tiles that they share."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -55,8 +54,10 @@ def read_field(
         (reply,) = yield looks.Respond(replace(choice.plan, alphabet=_NUMERALS), (winner,))
         text, chance = reply.text, 0
     value, text = convert(text, field, locale), as_printed(text)
-    printed = yield looks.PageText(plan, winner.sheet.page)
-    if value.value is None or (printed and not plan.choices and _bare(text) not in _bare(printed)):
+    is_misread = False
+    if choice.search and not plan.choices and (yield looks.ReadPrint(plan, winner.sheet)).is_own:
+        is_misread = not choice.search.best.evidence.printed
+    if value.value is None or is_misread:
         chance *= 0.5
     place = *winner.sheet, winner.box_on_page
     return value, FieldReading(text, chance, chance < SURE, value.ambiguous, *place)
@@ -64,7 +65,3 @@ def read_field(
 
 def _missing(chance: float, sheet: Sheet) -> tuple[Value, FieldReading]:
     return Value(None), FieldReading(None, chance, chance < SURE, False, *sheet, None)
-
-
-def _bare(text: str) -> str:
-    return re.sub(r"\W", "", text.casefold())

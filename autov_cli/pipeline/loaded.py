@@ -11,10 +11,12 @@ from autov_cli.pipeline.plan import ModelSetup, Plan
 from autov_cli.ranker.card import HEAD, SEARCH
 from autov_cli.ranker.escalation import Escalation
 from autov_cli.ranker.runtime import Head, SearchHead
+from autov_cli.reader.spelling import Reader
 from autov_cli.vlm.backend import Backend, RankingBackend
 from autov_cli.vlm.families import FAMILIES
 from autov_cli.vlm.hardware import Hardware
 from autov_cli.vlm.load import load_backend
+from autov_cli.zoo.entries import shipped_folder
 from autov_cli.zoo.models import Model
 
 
@@ -38,6 +40,7 @@ class LoadedModels:
         search = plan if plan.is_search else plan.finder
         if search and search.card:
             self.search_head()
+            self.reader()
         if search and (plan.is_search or plan.turns_pages):  # or else on a file's second page
             self.locator(search)
 
@@ -86,6 +89,9 @@ class LoadedModels:
     def search_head(self) -> SearchHead:
         path = self.setup.ranker.folder / SEARCH
         return self._part("search", partial(SearchHead, path, self.hardware.device))
+
+    def reader(self) -> Reader:
+        return self._part("reader", partial(Reader, shipped_folder() / "reader"))
 
     def escalation(self) -> Escalation:
         return self._part("escalation", partial(Escalation.read, self.setup.ranker.folder))

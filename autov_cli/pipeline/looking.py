@@ -12,15 +12,14 @@ import torch
 from PIL.Image import Image
 
 from autov_cli.candidates.relevance import Map
-from autov_cli.candidates.text import text_matches
 from autov_cli.errors import AutoVError
-from autov_cli.pipeline import looks, pools, showing
+from autov_cli.pipeline import looks, pools, printing, showing
 from autov_cli.pipeline.loaded import LoadedModels
 from autov_cli.pipeline.memory import QuestionMemory
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.results import VisualPrompt
 from autov_cli.pipeline.survey import look_inputs
-from autov_cli.pipeline.wording import with_choices, with_instruction, without_instruction
+from autov_cli.pipeline.wording import with_choices, with_instruction
 from autov_cli.ranker.drafts import DRAFT_TOKENS
 from autov_cli.ranker.features import Features, HeadInputs, on_host
 from autov_cli.ranker.sight import CELLS, LookInputs, Sight
@@ -41,11 +40,6 @@ def begin(_: LoadedModels, __: Plan, asked: Asked[looks.Begin]) -> list[None]:
     return [None] * len(asked)
 
 
-def page_text(_: LoadedModels, __: Plan, asked: Asked[looks.PageText]) -> list[str]:
-    pages = (memory.shared.document.page(look.page) for memory, look in asked)
-    return [" ".join(word for word, _ in page.words()) for page in pages]
-
-
 def list_pages(_: LoadedModels, __: Plan, asked: Asked[looks.ListPages]) -> list[Any]:
     found = []
     for memory, _look in asked:
@@ -58,13 +52,6 @@ def list_pages(_: LoadedModels, __: Plan, asked: Asked[looks.ListPages]) -> list
 
 def measure(_: LoadedModels, __: Plan, asked: Asked[looks.Measure]) -> list[Any]:
     return [memory.shared.size(look.sheet) for memory, look in asked]
-
-
-def match_text(_: LoadedModels, __: Plan, asked: Asked[looks.MatchText]) -> list[Any]:
-    return [
-        text_matches(without_instruction(memory.question), memory.shared.document, look.pages)
-        for memory, look in asked
-    ]
 
 
 def _for_each_candidate(run: Callable[[LoadedModels, Plan, Each], Sequence[Any]]) -> Runner:
@@ -233,10 +220,10 @@ def _shown(each: Each) -> showing.Shown:
 # The loop serves the earliest kind that is wanted, so this is the order in which policies ask.
 RUNNERS: dict[type[looks.Look], Runner] = {
     looks.Begin: begin,
-    looks.PageText: page_text,
     looks.ListPages: list_pages,
     looks.Measure: measure,
-    looks.MatchText: match_text,
+    looks.ReadPrint: printing.read_print,
+    looks.FindLabels: printing.find_labels,
     looks.Encode: encode,
     looks.Read: read,
     looks.Survey: survey,

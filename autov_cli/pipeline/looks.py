@@ -29,10 +29,10 @@ class Begin(Look):
 
 
 @dataclass(frozen=True)
-class PageText(Look):
-    """A PDF's own text on a page, if it has any. No model runs."""
+class ReadPrint(Look):
+    """A sheet's `Print`: a PDF's own text, or else what the reader spells. It costs no tile."""
 
-    page: int
+    sheet: Sheet
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class Measure(Look):
 
 
 @dataclass(frozen=True)
-class MatchText(Look):
-    """By page, a `TextMatch` of the question's words in a PDF's own text. No model runs."""
+class FindLabels(Look):
+    """For each sheet, a list of `Label`s: where its print has the question's words."""
 
-    pages: tuple[int, ...]
+    sheets: tuple[Sheet, ...]
 
 
 @dataclass(frozen=True)

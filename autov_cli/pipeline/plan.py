@@ -166,8 +166,8 @@ class ModelSetup:
 
         def at(level: str, pool: Pool) -> Plan:
             plan = self._plan(level, pool, candidate, zooms_only=True)
-            # At medium the ranker alone picks as well, and sooner.
-            compares = not plan.transferred and plan.detail != "medium"
+            # Beside tiles the ranker alone picks as well, and sooner.
+            compares = not plan.transferred and plan.detail == "low"
             return replace(
                 plan,
                 brief=brief,

@@ -95,7 +95,8 @@ def find(plan: Plan, search: Search | None = None) -> Steps[Choice]:
     if not search and first[0].sight.points < _POINTS_NOWHERE:
         return Choice(plan, ORIGINAL, first[0].candidate)
     search = search or Search(plan)
-    yield from search.run(first if len(numbers) == 1 else (yield from overviews(plan, numbers)))
+    every = first if len(numbers) == 1 else (yield from overviews(plan, numbers))
+    yield from search.run(every, len(numbers))
     best, scores = search.best, {place.name: place.chance for place in search.places}
     plan = plan if plan.transferred else replace(plan, answer_detail=best.detail)
     return Choice(plan, best.name, best.candidate, scores, best.draft, search, best.chance)

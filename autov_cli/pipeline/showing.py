@@ -7,7 +7,7 @@ from typing import Any
 from PIL.Image import Image
 
 from autov_cli.candidates import find_maker, shown_names
-from autov_cli.candidates.draw import shrink
+from autov_cli.candidates.draw import levelled, shrink
 from autov_cli.pipeline.memory import DocumentMemory, Encoded, QuestionMemory, Shot
 from autov_cli.pipeline.plan import Plan
 from autov_cli.types import FOUND, ORIGINAL, WHOLE, Candidate, Detail
@@ -109,4 +109,5 @@ def _picture(memory: QuestionMemory, plan: Plan, shot: Shot) -> Picture:
 
 def window(memory: QuestionMemory, candidate: Candidate, long_side: int) -> Image:
     page = memory.shared.document.page(candidate.sheet.page)
-    return page.render(candidate.box_on_page or WHOLE, candidate.sheet.turn, long_side)
+    image = page.render(candidate.box_on_page or WHOLE, candidate.sheet.turn, long_side)
+    return levelled(image, candidate.tilt) if candidate.tilt else image

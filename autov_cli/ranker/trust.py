@@ -2,14 +2,27 @@
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autov_cli.types import Reply
+
+
+class Evidence(NamedTuple):
+    """What a page's print says about a draft. Each is from 0 to 1."""
+
+    has_print: float = 0
+    printed: float = 0  # letter for letter
+    nearly_printed: float = 0
+    labelled: float = 0  # the chance of the question's labels that it stands by
+    claimed: float = 0  # it stands by other words than those, or is itself the label
+    cut_short: float = 0  # its phrase goes on
+    has_label: float = 0  # the chance of all the labels in the file
+
 
 SIGNS = (
     "constant",
@@ -22,6 +35,7 @@ SIGNS = (
     "rival",
     "page_holds",
     "is_tiled",
+    *Evidence._fields,
 )
 
 
@@ -34,24 +48,48 @@ class Reading(NamedTuple):
     page_holds: float
     is_window: bool
     is_tiled: bool = False  # the page beside the window was read in several tiles
+    evidence: Evidence = Evidence()
+
+
+class Graded(NamedTuple):
+    """A question's readings, to fit on."""
+
+    readings: Sequence[Reading]
+    are_right: Sequence[bool]
+    is_present: bool
 
 
 @dataclass(frozen=True)
 class Trust:
     """Two logistic models over SIGNS. They are fitted on questions that the network never saw."""
 
-    # Unfitted, they go by the network's score alone, and never call an answer absent.
-    right: Sequence[float] = tuple(float(name == "score") for name in SIGNS)
-    present: Sequence[float] = tuple(3.0 * (name == "constant") for name in SIGNS)
+    # By sign. Unfitted, they go by the network's score alone, and never call an answer absent.
+    right: Mapping[str, float] = field(default_factory=lambda: {"score": 1})
+    present: Mapping[str, float] = field(default_factory=lambda: {"constant": 3})
 
     def chances(self, readings: Sequence[Reading]) -> list[float]:
         """That each reading is exactly right."""
-        return [*map(sigmoid, signs(readings) @ self.right)]
+        return [*map(sigmoid, signs(readings) @ _vector(self.right))]
 
     def presence(self, readings: Sequence[Reading]) -> float:
         """That the document has an answer at all, judged by the best reading."""
         rows = signs(readings)
-        return sigmoid(rows[(rows @ self.right).argmax()] @ self.present)
+        return sigmoid(rows[(rows @ _vector(self.right)).argmax()] @ _vector(self.present))
+
+    def fitted(self, questions: Sequence[Graded]) -> Trust:
+        """Starting from these weights, which a few questions then move little."""
+        tables = [signs(each.readings) for each in questions]
+        truths = np.concatenate([each.are_right for each in questions])
+        right = fit_logistic(np.concatenate(tables), truths, _vector(self.right))
+        present, known = _vector(self.present), np.array([each.is_present for each in questions])
+        if not known.all():
+            winners = np.array([table[(table @ right).argmax()] for table in tables])
+            present = fit_logistic(winners, known, present)
+        return Trust(*(dict(zip(SIGNS, each, strict=True)) for each in (right, present)))
+
+
+def _vector(weights: Mapping[str, float]) -> list[float]:
+    return [weights.get(name, 0) for name in SIGNS]
 
 
 def signs(readings: Sequence[Reading]) -> NDArray[np.float64]:
@@ -73,6 +111,7 @@ def signs(readings: Sequence[Reading]) -> NDArray[np.float64]:
             max((merit for agrees, merit in others if not agrees), default=0),
             each.page_holds,
             each.is_tiled,
+            *each.evidence,
         )
         rows.append(row)
     return np.array(rows, np.float64)

@@ -65,10 +65,9 @@ def search_row(plan: Plan, example: Example) -> Steps[Outcome]:
             yield from policy.find(plan, search := Search(plan))
             yield from walk.look([each.candidate for each in search.places])
             for each in search.drafted:
-                for reading in (*each.earlier, each.reading()):
-                    searched[each.candidate].append(
-                        _graded(example, reading.draft) | {"is_tiled": reading.is_tiled}
-                    )
+                for reading in each.readings.values():
+                    signs = {"is_tiled": reading.is_tiled, "evidence": reading.evidence._asdict()}
+                    searched[each.candidate].append(_graded(example, reading.draft) | signs)
             is_found = place.absent or any(n["grade"] == 1 for n in chain(*searched.values()))
         if not is_found:
             yield from walk.descend(overview, box)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from autov_cli.ranker.export import search_to_onnx
 from autov_cli.ranker.search_net import SearchNet
-from autov_cli.ranker.trust import Reading, Trust, fit_logistic, signs
+from autov_cli.ranker.trust import Evidence, Graded, Reading, Trust
 from autov_cli.training.loop import Trainer
 from autov_cli.training.recipe import Recipe
 from autov_cli.training.search_dataset import EXACT, SearchObjective, SearchQuestion
@@ -54,7 +54,7 @@ def _fit_trust(
 ) -> dict[str, Any]:
     """On the looks that a search took by itself, if any did: the others were led by the answer."""
     searched = any(look["searched"] for each in questions for look in each.looks)
-    tables, truths, present = [], [], []
+    graded = []
     for question, verdicts in zip(questions, outputs, strict=True):
         pairs = list(zip(question.looks, verdicts.tolist(), strict=True))
         pages = {(n["page"], n["turn"]): holds for n, (holds, *_) in pairs if not n["box"]}
@@ -62,26 +62,18 @@ def _fit_trust(
         for look, (holds, score, *_) in pairs:
             signals = score, holds, pages[look["page"], look["turn"]], bool(look["box"])
             for each in look["searched"] if searched else [look] * bool(look["draft"]):
-                readings.append(
-                    Reading(Reply(**each["draft"]), *signals, each.get("is_tiled", False))
-                )
-                grades.append(each["grade"])
+                draft, evidence = Reply(**each["draft"]), Evidence(**each.get("evidence", {}))
+                readings.append(Reading(draft, *signals, each.get("is_tiled", False), evidence))
+                grades.append(each["grade"] >= EXACT)
         if readings:
-            tables.append(signs(readings))
-            truths.append(np.array(grades) >= EXACT)
-            present.append(not question.absent)
-    if not tables:  # rows with boxes alone
+            graded.append(Graded(readings, grades, not question.absent))
+    if not graded:  # rows with boxes alone
         return {"trust": asdict(start), "validation": {}}
-    right = fit_logistic(np.concatenate(tables), np.concatenate(truths), start.right)
-    picks = [int((table @ right).argmax()) for table in tables]
-    winners = np.array([table[pick] for table, pick in zip(tables, picks, strict=True)])
-    presence = (
-        start.present if all(present) else fit_logistic(winners, np.array(present), start.present)
-    )
+    trust = start.fitted(graded)
     shares = {
-        "first look": fmean(each[0] for each in truths),
-        "ranker": fmean(each[pick] for each, pick in zip(truths, picks, strict=True)),
-        "oracle": fmean(each.any() for each in truths),
+        "first look": fmean(each.are_right[0] for each in graded),
+        "ranker": fmean(n.are_right[int(np.argmax(trust.chances(n.readings)))] for n in graded),
+        "oracle": fmean(any(each.are_right) for each in graded),
     }
-    validation = {name: {"n": len(truths), "grade": round(v, 3)} for name, v in shares.items()}
-    return {"trust": {"right": right, "present": presence}, "validation": validation}
+    validation = {name: {"n": len(graded), "grade": round(v, 3)} for name, v in shares.items()}
+    return {"trust": asdict(trust), "validation": validation}

@@ -152,7 +152,7 @@ class FastBackend(WeighingBackend[View], RankingBackend):
                 if not goes_on or token in self.chat.stop_tokens or loops(torch.tensor([said])):
                     del live[index]
                 else:
-                    live[index] = live[index].then(self.decoder.embed([token]))
+                    live[index] = live[index].extended(self.decoder.embed([token]))
         return [*map(self.chat.reply, replies, lengths, strict=True)]
 
     def _ending(self, prompt: Prompt[View]) -> Segment:

@@ -36,7 +36,8 @@ class Segment:
     parent: Segment | None = None
     start: int = 0  # the position of its first token
     watched: bool = False  # its attention can be read afterwards
-    # One item per layer. Keys and values, (groups, T, d), include the ancestors'.
+    earlier: Segment | None = None  # a reply's steps so far, whose keys it takes over
+    # One item per layer. Keys and values, (groups, T, d), leave out the ancestors'.
     keys: list[Tensor] = field(default_factory=list)
     values: list[Tensor] = field(default_factory=list)
     queries: list[Tensor] = field(default_factory=list)  # (S, heads, d), if it is `watched`
@@ -44,13 +45,23 @@ class Segment:
     def then(self, embeddings: Tensor, watched: bool = False) -> Segment:
         return Segment(embeddings, self, self.start + len(self.hidden), watched)
 
+    def extended(self, embeddings: Tensor) -> Segment:
+        """The next step of a reply, so that a long one does not become a long chain."""
+        if self.watched:
+            return self.then(embeddings)
+        return Segment(embeddings, self.parent, self.start + len(self.hidden), earlier=self)
+
     @property
     def depth(self) -> int:
         return len(self.keys)
 
+    @property
+    def lineage(self) -> list[Segment]:
+        return [*self.parent.lineage, self] if self.parent else [self]
+
     def attention(self, layer: int, rows: Sequence[int] = (-1,)) -> Tensor:
         """(heads, rows, T): how some tokens, counted back from the end, attend in `layer`."""
-        keys = self.keys[layer].float()
+        keys = torch.cat([each.keys[layer] for each in self.lineage], 1).float()
         groups, total, width = keys.shape
         queries = self.queries[layer][list(rows)].float().transpose(0, 1).reshape(groups, -1, width)
         scores = (queries @ keys.mT * width**-0.5).view(-1, len(rows), total)
@@ -178,21 +189,22 @@ class Decoder:
             normal = self._normalise(hidden, layer.mlp_norm)
             hidden += layer.down(F.silu(layer.gate(normal), inplace=True).mul_(layer.up(normal)))
         for segment, rows in zip(segments, torch.split(hidden, lengths), strict=True):
-            segment.hidden = rows
-            if depth == self.depth:
-                segment.parent = None  # or a reply would keep every step's keys alive
+            segment.hidden, segment.earlier = rows, None
 
     @staticmethod
     def _attend(segment: Segment, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        index, parent = segment.depth, segment.parent
-        past_keys, past_values = (
-            ([parent.keys[index]], [parent.values[index]]) if parent else ([], [])
+        index, before = segment.depth, [segment.earlier] if segment.earlier else []
+        segment.keys.append(torch.cat([*(n.keys[index] for n in before), keys.transpose(0, 1)], 1))
+        segment.values.append(
+            torch.cat([*(n.values[index] for n in before), values.transpose(0, 1)], 1)
         )
-        segment.keys.append(torch.cat([*past_keys, keys.transpose(0, 1)], 1))
-        segment.values.append(torch.cat([*past_values, values.transpose(0, 1)], 1))
         if segment.watched:
             segment.queries.append(queries.clone())
-        return causal_attention(queries, segment.keys[index], segment.values[index])
+        lineage = segment.lineage
+        keys = torch.cat([each.keys[index] for each in lineage], 1)
+        return causal_attention(
+            queries, keys, torch.cat([each.values[index] for each in lineage], 1)
+        )
 
     def _rotation(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """Rotary factors, (S, 1, d) each. The sine carries the sign of the half that it swaps."""

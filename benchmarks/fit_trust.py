@@ -1,0 +1,48 @@
+"""Fit how far a ranker's search can be trusted, and leave its networks as they are.
+
+python benchmarks/fit_trust.py IMAGES QUESTIONS.jsonl RANKER
+
+`autov train` fits the same weights, but needs labels, which take three times the looks. The
+questions must be ones that the networks did not see. It prints the card's `trust`.
+"""
+
+import json
+import sys
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+
+from autov_cli import metrics
+from autov_cli.data.questions import read_inputs
+from autov_cli.evaluation.fields import is_exact
+from autov_cli.pipeline import policy
+from autov_cli.pipeline.loaded import LoadedModels
+from autov_cli.pipeline.loop import ImageRequests, Pipeline, Request
+from autov_cli.pipeline.plan import ModelSetup
+from autov_cli.pipeline.search import Search
+from autov_cli.ranker.trust import Graded, Trust
+
+
+def graded(plan, example):
+    def is_right(reply):
+        if example.field or not example.gold:
+            return is_exact(example, reply)
+        return metrics.score(reply, example.gold) == 1
+
+    yield from policy.find(plan, search := Search(plan))
+    readings = search.readings
+    return Graded(readings, [is_right(each.draft.text) for each in readings], bool(example.gold))
+
+
+def main(images, questions, ranker):
+    setup = ModelSetup(ranker_name=ranker)
+    pipeline, plan = Pipeline(LoadedModels(setup)), setup.plan_answering("auto", brief=True)
+    examples, found = read_inputs(Path(images), None, questions).examples, []
+    for path, own in groupby(examples, lambda each: each.path):
+        requests = [Request(each.prompt, graded(plan, each)) for each in own]
+        found += [each.result for each in pipeline.run([ImageRequests(path, requests)])]
+    print(json.dumps(asdict(Trust().fitted(found)), indent=2))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
