@@ -3,7 +3,8 @@
 python benchmarks/fit_trust.py IMAGES QUESTIONS.jsonl RANKER
 
 `autov train` fits the same weights, but needs labels, which take three times the looks. The
-questions must be ones that the networks did not see. It prints the card's `trust`.
+questions must be ones that the networks did not see. The fit starts from the card's `trust`,
+and prints the new one.
 """
 
 import json
@@ -21,13 +22,16 @@ from autov_cli.pipeline.loop import ImageRequests, Pipeline, Request
 from autov_cli.pipeline.plan import ModelSetup
 from autov_cli.pipeline.search import Search
 from autov_cli.ranker.trust import Graded, Trust
+from autov_cli.reader.layout import plain
 
 
 def graded(plan, example):
     def is_right(reply):
         if example.field or not example.gold:
             return is_exact(example, reply)
-        return metrics.score(reply, example.gold) == 1
+        # Some data sets' answers have stray spaces, which would teach doubt of right replies.
+        is_same = plain(reply) in map(plain, example.gold.answers)
+        return is_same or metrics.score(reply, example.gold) == 1
 
     yield from policy.find(plan, search := Search(plan))
     readings = search.readings
@@ -41,7 +45,7 @@ def main(images, questions, ranker):
     for path, own in groupby(examples, lambda each: each.path):
         requests = [Request(each.prompt, graded(plan, each)) for each in own]
         found += [each.result for each in pipeline.run([ImageRequests(path, requests)])]
-    print(json.dumps(asdict(Trust().fitted(found)), indent=2))
+    print(json.dumps(asdict(Trust(**plan.card.search["trust"]).fitted(found)), indent=2))
 
 
 if __name__ == "__main__":

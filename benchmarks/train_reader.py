@@ -10,6 +10,7 @@ the word lists, which are Debian's.
 import math
 import random
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +20,15 @@ from PIL import Image
 from printed import SIDE, patch
 from torch import nn
 
-from autov_cli.reader.strips import ALPHABET, HEIGHT, STEP, Line, spelled, strip
+from autov_cli.reader.strips import ALPHABET, HEIGHT, STEP, Line, strip
 
 ROW = 512  # strips are joined end to end into rows of this width
+
+
+def spelled(text):
+    """In lower case, and without accents or rare signs."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return " ".join("".join(each for each in letters if each in ALPHABET[1:]).split())
 
 
 def layer(inputs, outputs, kernel=3, stride=1, padding=1, dilation=1):

@@ -11,7 +11,7 @@ from autov_cli.candidates.draw import levelled
 from autov_cli.candidates.windows import area, shared
 from autov_cli.reader.evidence import evidence
 from autov_cli.reader.labels import find_labels
-from autov_cli.reader.layout import Print, in_fractions
+from autov_cli.reader.layout import PackedPrint, Print, in_fractions
 from autov_cli.reader.spelling import Reader
 from autov_cli.types import WHOLE
 from autov_cli.zoo.entries import shipped_folder
@@ -93,6 +93,7 @@ def test_noise_of_any_shape_has_no_words(reader, size):
         ("Wie hoch ist die Gebühr?", ("Die Bank", "GEBUHR: 4,00"), (["gebuhr"], 1)),
         ("What is the due date?", ("Date: 1.2.24", "Due dale: 1.3.24"), (["due", "dale"], 1)),
         ('What stands under "To" on this form?', ("Form 12", "To: Ann"), (["to"], 1)),
+        ("发票号码是多少", ("购买方", "发票号码 5821"), ([*"发票号码"], 1)),
         ("Каков итог?", ("Чек 7", "Итог: 120"), (["итог"], 1)),
     ],
 )
@@ -126,6 +127,19 @@ def test_a_tilted_row_keeps_its_value_and_is_shown_level(reader, degrees):
     assert found == [False, False, False, True, False]
     level = levelled(image, printed.tilt_near(labels[0].box))
     assert Print(reader(level), level.size).tilt_near(labels[0].box) == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "is_there"),
+    [("科技", True), ("01/03/2024", True), ("$12.50", True), ("1,250", False), ("2.50", False)],
+)
+def test_a_value_is_printed_only_with_the_same_groups_of_digits(text, is_there):
+    assert page("北京科技有限公司", "01/03/2024-31/03/2024", "Sum 12.50").has(text) == is_there
+
+
+@pytest.mark.parametrize("words", [[], [("", (0, 0, 0.5, 0.1))], line("a b", 0.1, 0.2)])
+def test_packed_print_loses_nothing(words):
+    assert PackedPrint.of(words, (9, 9), False).unpacked().words == words
 
 
 def test_print_outside_the_window_is_no_evidence():

@@ -149,6 +149,11 @@ def test_print_that_can_be_spelled_settles_the_turn_without_a_tile(turn):
     assert ask(world).winner.sheet == sheet and {n.sheet for n in world.surveyed} == {sheet}
 
 
+def test_a_script_that_passes_for_latin_on_its_head_is_not_turned():
+    world = World((1240, 1754), words={Sheet(1, 180): prose()})
+    assert ask(world).winner.sheet.turn == 0
+
+
 def test_a_question_that_points_nowhere_is_not_searched():
     world = World(points=-3)
     choice = ask(world)

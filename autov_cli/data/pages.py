@@ -8,7 +8,7 @@ from typing import Self
 from PIL import Image
 
 from autov_cli.errors import InputError
-from autov_cli.types import WHOLE, Box, Size
+from autov_cli.types import WHOLE, Box, Size, Word
 
 type Pixels = tuple[int, int, int, int]  # left, top, right, bottom
 
@@ -45,7 +45,7 @@ class Page:
         image.info = {"lossy": True} if self.lossy else {}
         return image
 
-    def words(self) -> list[tuple[str, Box]]:
+    def words(self) -> list[Word]:
         """A PDF's own text, with boxes in fractions of the page as it is displayed."""
         return self.document.words(self)
 
@@ -78,7 +78,7 @@ class Document(ABC):
     def draw(self, page: Page, region: Pixels, long_side: int | None) -> Image.Image:
         """The work behind `Page.render`."""
 
-    def words(self, page: Page) -> list[tuple[str, Box]]:
+    def words(self, page: Page) -> list[Word]:
         return []
 
     @abstractmethod

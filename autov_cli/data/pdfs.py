@@ -16,7 +16,7 @@ from autov_cli.data.images import check_size, explained
 from autov_cli.data.pages import Document, Page, Pixels, scaled
 from autov_cli.data.uploads import File
 from autov_cli.errors import InputError
-from autov_cli.types import Box, Size
+from autov_cli.types import Box, Size, Word
 
 _PRINT_SCALE = 200 / 72  # pixels a point
 _POSTER_PIXELS = 64_000_000  # a sheet larger than A0 gets a lower resolution
@@ -112,7 +112,7 @@ class Pdf(Document):
             image: Image.Image = bitmap.to_pil()  # a copy, for this pixel format
             return image
 
-    def words(self, page: Page) -> list[tuple[str, Box]]:
+    def words(self, page: Page) -> list[Word]:
         with self._loaded(page.number) as sheet, closing(sheet.get_textpage()) as text:
             display = pdfium.PdfPosConv(sheet, (0, 0, _GRID, _GRID, 0))
             boxed = ((word, _box(text, indices, display)) for word, indices in _words(text))

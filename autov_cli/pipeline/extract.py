@@ -10,6 +10,7 @@ from autov_cli.pipeline.looks import Steps
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.results import Extraction, FieldReading
 from autov_cli.pipeline.search import PRESENT, SURE, Search
+from autov_cli.reader.layout import Print
 from autov_cli.types import Candidate, Sheet
 
 _NUMERALS = r"[\d\s.,'()$€£¥-]+"
@@ -55,8 +56,9 @@ def read_field(
         text, chance = reply.text, 0
     value, text = convert(text, field, locale), as_printed(text)
     is_misread = False
-    if choice.search and not plan.choices and (yield looks.ReadPrint(plan, winner.sheet)).is_own:
-        is_misread = not choice.search.best.evidence.printed
+    if plan.is_search and not plan.choices:
+        printed: Print = yield looks.ReadPrint(plan, winner.sheet)
+        is_misread = printed.is_own and not printed.has(text)
     if value.value is None or is_misread:
         chance *= 0.5
     place = *winner.sheet, winner.box_on_page

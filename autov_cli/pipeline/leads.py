@@ -38,15 +38,18 @@ class Lead:
         return shows_row and area(seen.box) < 2 * area(wanted)
 
 
-def page_beliefs(overviews: Sequence[Overview]) -> list[float]:
-    """The chance that each page is the answer's."""
-    odds = [math.exp(n.sight.holds) * (n.labelled + _unlabelled(overviews)) for n in overviews]
-    return [each / sum(odds) for each in odds]
+def starts(overviews: Sequence[Overview]) -> list[tuple[float, list[Lead]]]:
+    """For each page, the chance that it is the answer's, and leads that share that chance."""
+    unlabelled = max(_UNLABELLED, 1 - sum(each.labelled for each in overviews)) / len(overviews)
+    odds = [math.exp(each.sight.holds) * (each.labelled + unlabelled) for each in overviews]
+    total = sum(odds)
+    return [
+        (n / total, _first_leads(each, unlabelled)) for n, each in zip(odds, overviews, strict=True)
+    ]
 
 
-def first_leads(page: Overview, overviews: Sequence[Overview]) -> list[Lead]:
-    """From an overview. Their promises are shares of the belief in its page."""
-    size, chances, unlabelled = page.size, _chances(page.sight), _unlabelled(overviews)
+def _first_leads(page: Overview, unlabelled: float) -> list[Lead]:
+    size, chances = page.size, _chances(page.sight)
     found: list[tuple[Box, float, Box | None]] = []
     for label in page.labels:
         # The model's own attention tells the label that is meant from words in passing.
@@ -68,11 +71,6 @@ def closer_leads(taken: Lead, sight: Sight) -> list[Lead]:
     window, page = taken.candidate, taken.page
     found = windows(_chances(sight), window.box or WHOLE, page.size)
     return [Lead(Candidate(FOUND, box, window.sheet), share, page) for box, share in found]
-
-
-def _unlabelled(overviews: Sequence[Overview]) -> float:
-    """Each page's share of the chance that the answer stands by no label."""
-    return max(_UNLABELLED, 1 - sum(each.labelled for each in overviews)) / len(overviews)
 
 
 def _chances(sight: Sight) -> Map:

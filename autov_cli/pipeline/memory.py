@@ -12,7 +12,7 @@ from autov_cli.candidates.subject import Subject
 from autov_cli.data.pages import Document
 from autov_cli.pipeline.plan import Stage
 from autov_cli.ranker.features import Features
-from autov_cli.reader.layout import Print
+from autov_cli.reader.layout import PackedPrint, Print
 from autov_cli.types import Candidate, Detail, Listener, Message, Sheet, Size, Tokens
 from autov_cli.vlm.backend import Backend, Prompt
 
@@ -20,7 +20,7 @@ type Shot = tuple[Backend[Any], Detail, Candidate]  # a candidate's own image, f
 
 
 _KEPT_TOKENS = 6000  # of a document's views; bounds the memory, however many pages it has
-_KEPT_WORDS = 50_000
+_KEPT_WORDS = 1_000_000  # 40 MB
 
 
 class Encoded(NamedTuple):
@@ -37,11 +37,13 @@ class Encodings:
     def __init__(self) -> None:
         self.views: LRUCache[Shot, Encoded] = LRUCache(_KEPT_TOKENS, Encoded.weight)
         self.generic: LRUCache[Stage, Map] = LRUCache(8)  # attention when nothing is asked
-        self.prints: LRUCache[Sheet, Print] = LRUCache(_KEPT_WORDS, _weight)
+        self.prints: LRUCache[Sheet, Print] = LRUCache(4)
+        # Packed, so that the fields of a long scan do not each read it again.
+        self.packed: LRUCache[Sheet, PackedPrint] = LRUCache(_KEPT_WORDS, _weight)
 
 
-def _weight(printed: Print) -> int:
-    return min(10 + len(printed.words), _KEPT_WORDS // 2)
+def _weight(packed: PackedPrint) -> int:
+    return min(10 + len(packed.boxes), _KEPT_WORDS // 2)
 
 
 class DocumentMemory:
@@ -50,6 +52,7 @@ class DocumentMemory:
     def __init__(self, document: Document, encodings: Encodings | None = None) -> None:
         self.document, encodings = document, encodings or Encodings()
         self.views, self.generic, self.prints = encodings.views, encodings.generic, encodings.prints
+        self.packed = encodings.packed
         self._images: LRUCache[Sheet, Image] = LRUCache(1)
         self._sizes: dict[int, Size] = {}
 

@@ -22,7 +22,7 @@ _PAGES_AT_ONCE = 8
 _LABELLED_PAGES, _ENOUGH_LABELS = 4, 0.93  # that few pages, with that chance, spare the others
 _TURN_EVIDENCE = 3.0  # in log-odds a look, that a page must have against being upright
 _SURELY_UPRIGHT, _LEGIBLE = 100, 40  # letters that the reader can spell
-_CLEARLY_MORE = 2
+_CLEARLY_MORE, _SURELY_ON_ITS_HEAD = 2, 0.9
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,10 @@ def overviews(plan: Plan, pages: Sequence[int]) -> Steps[list[Overview]]:
         sights.update(zip(some, (yield looks.Survey(plan, (*map(_plain, some),))), strict=True))
     result = []
     for sheet in kept:
-        # A PDF's own text reads the same whichever way up it is shown.
-        if sheet in own and np.argmax(sights[sheet].turns):
+        # A PDF's own text reads the same any way up, and other scripts can pass for Latin
+        # when they stand on their heads.
+        turns = sights[sheet].turns
+        if np.argmax(turns) if sheet in own else np.exp(turns[2]) > _SURELY_ON_ITS_HEAD:
             sheet, sights[sheet] = yield from _turn_by_sight(plan, sheet.page)
             if sheet not in labels:
                 (labels[sheet],) = yield looks.FindLabels(plan, (sheet,))

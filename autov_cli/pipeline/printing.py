@@ -9,7 +9,7 @@ from autov_cli.pipeline.memory import DocumentMemory, QuestionMemory
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.wording import without_instruction
 from autov_cli.reader import labels
-from autov_cli.reader.layout import Print
+from autov_cli.reader.layout import PackedPrint, Print
 from autov_cli.types import WHOLE, Sheet, turned
 
 _OWN_WORDS = 20  # a PDF's page with fewer may be a scan under a heading
@@ -45,12 +45,19 @@ def _by_file[L, R](
 
 
 def _print(models: LoadedModels, shared: DocumentMemory, sheet: Sheet) -> Print:
+    if sheet not in shared.packed:
+        shared.packed[sheet] = _read(models, shared, sheet)
     if sheet not in shared.prints:
-        page, size = shared.document.page(sheet.page), shared.size(sheet)
-        words = [(word, turned(box, sheet.turn)) for word, box in page.words()]
-        if not (is_own := len(words) >= _OWN_WORDS):
-            shrunk = min(1, _MOST_PIXELS / (size[0] * size[1])) ** 0.5
-            image = page.render(WHOLE, sheet.turn, round(shrunk * max(size)))
-            words = max(words, models.reader()(image), key=len)
-        shared.prints[sheet] = Print(words, size, is_own)
+        shared.prints[sheet] = shared.packed[sheet].unpacked()
     return shared.prints[sheet]
+
+
+def _read(models: LoadedModels, shared: DocumentMemory, sheet: Sheet) -> PackedPrint:
+    page, size = shared.document.page(sheet.page), shared.size(sheet)
+    own = [(word, turned(box, sheet.turn)) for word, box in page.words()]
+    if len(own) < _OWN_WORDS:
+        shrunk = min(1, _MOST_PIXELS / (size[0] * size[1])) ** 0.5
+        read = models.reader()(page.render(WHOLE, sheet.turn, round(shrunk * max(size))))
+        if not own or len(read) > 2 * len(own):
+            return PackedPrint.of(read, size, is_own=False)
+    return PackedPrint.of(own, size, is_own=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from autov_cli.pipeline import looks
-from autov_cli.pipeline.leads import Lead, closer_leads, first_leads, page_beliefs
+from autov_cli.pipeline.leads import Lead, closer_leads, starts
 from autov_cli.pipeline.looks import Steps
 from autov_cli.pipeline.overviews import Overview
 from autov_cli.pipeline.places import Place
@@ -56,10 +56,10 @@ class Search:
     def run(self, overviews: Sequence[Overview], pages: int) -> Steps[None]:
         """`pages` counts the file's pages, of which `overviews` may leave some out."""
         self._labelled = sum(each.labelled for each in overviews)
-        for each, belief in zip(overviews, page_beliefs(overviews), strict=True):
+        for each, (belief, leads) in zip(overviews, starts(overviews), strict=True):
             name = ORIGINAL if pages == 1 else f"page-{each.candidate.sheet.page}"
-            place = Place(name, each.candidate, each.sight, each, belief)
-            self._add(place, first_leads(each, overviews))
+            self.places.append(Place(name, each.candidate, each.sight, each, belief))
+            self._offer(leads, belief, [])
         start = max(self.places, key=lambda place: place.belief)
         yield from self._draft_if_worth_it(start)
         if not (budget := _budget(start.page, len(overviews))):
@@ -152,19 +152,19 @@ class Search:
         (sight,) = yield looks.Survey(self.plan, (lead.candidate,))
         name = f"{FOUND}-{1 + sum(each.candidate.name == FOUND for each in self.places)}"
         place = Place(name, lead.candidate, sight, lead.page, _belief(lead.promise, sight.holds))
-        self._add(place, closer_leads(lead, sight))
+        self.places.append(place)
+        self._leads = [each for each in self._leads if not each.is_served_by(place.candidate)]
+        self._offer(closer_leads(lead, sight), place.belief, self.places)
         return place
 
     def _draft_if_worth_it(self, place: Place) -> Steps[None]:
         if sigmoid(place.sight.score) > _WORTH_DRAFTING:
             yield from self.draft([place])
 
-    def _add(self, place: Place, leads: Sequence[Lead]) -> None:
-        self.places.append(place)
-        self._leads = [each for each in self._leads if not each.is_served_by(place.candidate)]
+    def _offer(self, leads: Sequence[Lead], belief: float, seen: Sequence[Place]) -> None:
         for lead in map(self._known_as, leads):
-            if not any(lead.is_served_by(each.candidate) for each in self.places):
-                self._leads.append(replace(lead, promise=place.belief * lead.promise))
+            if not any(lead.is_served_by(each.candidate) for each in seen):
+                self._leads.append(replace(lead, promise=belief * lead.promise))
 
     def _known_as(self, lead: Lead) -> Lead:
         return replace(lead, candidate=next(filter(lead.is_served_by, self.known), lead.candidate))

@@ -1,6 +1,7 @@
 """What a page's print says about a reply: a second reader, whose mistakes are not the model's."""
 
 from collections.abc import Iterator, Sequence
+from heapq import nsmallest
 from itertools import accumulate
 
 from rapidfuzz import fuzz
@@ -12,6 +13,7 @@ from autov_cli.reader.layout import Print, around, plain
 from autov_cli.types import Box
 
 _NEARLY = 70  # a similarity of 100
+_MOST_PLACES = 30  # a table can have one value thousands of times
 _DOCUMENT = 100  # letters; a page with more is mostly print
 
 
@@ -19,7 +21,12 @@ def evidence(reply: str, page: Print, region: Box, labels: Sequence[Label]) -> E
     """`region` is what the model was shown closely, and `labels` are those on this page."""
     places = [*_occurrences(plain(reply), page, page.in_pixels(region))]
     closest = max((likeness for _, likeness in places), default=0)
-    found = [_at(page, span, closest, labels) for span, likeness in places if likeness == closest]
+    spans = [span for span, likeness in places if likeness == closest]
+    rows = [each.box[1] for each in labels] or [0]
+    nearest = nsmallest(
+        _MOST_PLACES, spans, lambda n: min(abs(page.terms[n[0]].box[1] - y) for y in rows)
+    )
+    found = [_at(page, span, closest, labels) for span in sorted(nearest)]
     best = max(found, key=lambda n: n.labelled - n.claimed / 2, default=Evidence())
     return best._replace(has_print=min(1, page.letters / _DOCUMENT))
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from autov_cli.types import Box, Size, Word
 
+_UNSPACED = r"\u3041-\u30fa\u4e00-\u9fff"  # kana and Chinese characters, each a term of its own
 _SPACE = 1.6  # in heights of print; a wider gap ends a phrase
 _SLIGHT_TILT, _STEPS_FOR_A_TILT, _TILT_REACH = 0.015, 3, 8  # a slope, and counts of words
 _BLOCK_GAP, _BLOCK_CELLS, _BLOCK_LETTERS = 5, 256, 8
@@ -27,7 +28,7 @@ class Term(NamedTuple):
 
 
 def terms_in(text: str) -> Iterator[re.Match[str]]:
-    return re.finditer(r"[^\W\d_]+|\d+(?:[.,:/-]\d+)*", text)
+    return re.finditer(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+(?:[.,:/-]\d+)*", text)
 
 
 def plain(text: str) -> str:
@@ -85,6 +86,10 @@ class Print:
         """Of all its print, spelled or not, in heights of the print: roughly, in letters."""
         boxes = (self.in_pixels(box) for _, box in self.words)
         return sum((right - left) / (bottom - top) for left, top, right, bottom in boxes)
+
+    def has(self, text: str) -> bool:
+        """With the same letters and the same groups of digits, however they are spaced."""
+        return _spelled_out(text) in _spelled_out(" ".join(word for word, _ in self.words))
 
     def tilt_near(self, box: Box) -> float:
         """The slope of the lines around a box: the median from word to word, or 0 if slight."""
@@ -157,7 +162,31 @@ class Print:
         return np.array([term.box for term in self.terms]).reshape(-1, 4).T
 
 
+class PackedPrint(NamedTuple):
+    """A `Print` in a twentieth of the memory."""
+
+    text: str
+    boxes: np.ndarray
+    size: Size
+    is_own: bool
+
+    @classmethod
+    def of(cls, words: Sequence[Word], size: Size, is_own: bool) -> PackedPrint:
+        return cls(
+            " ".join(word for word, _ in words), np.array([n for _, n in words]), size, is_own
+        )
+
+    def unpacked(self) -> Print:
+        words = zip(self.text.split(" "), map(tuple, self.boxes.tolist()), strict=False)
+        return Print([*words], self.size, self.is_own)
+
+
 def _follows(last: Box, box: Box) -> bool:
     height = max(last[3] - last[1], box[3] - box[1])
     is_level = abs(last[1] + last[3] - box[1] - box[3]) < 1.6 * height
     return is_level and -height < box[0] - last[2] < _SPACE * height
+
+
+def _spelled_out(text: str) -> str:
+    parts = re.findall(r"\d+|[^\W\d_]", unicodedata.normalize("NFKD", text.casefold()))
+    return f" {' '.join(parts)} "

@@ -1,7 +1,6 @@
 """Lines of print, and the straightened strips in which they are spelled."""
 
 import math
-import unicodedata
 from typing import NamedTuple
 
 import numpy as np
@@ -51,12 +50,6 @@ def strip(page: Image.Image, line: Line) -> NDArray[np.float32]:
     pixels -= pixels.mean()
     is_light_on_dark = (pixels * pixels * pixels).sum() > 0
     return np.asarray(pixels / (pixels.std() + 2) * (1 if is_light_on_dark else -1), np.float32)
-
-
-def spelled(text: str) -> str:
-    """As the network would spell it: in lower case, and without accents or rare signs."""
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    return " ".join("".join(each for each in letters if each in ALPHABET[1:]).split())
 
 
 def _ground(page: Image.Image, line: Line) -> int:
