@@ -61,6 +61,12 @@ def test_a_legible_picture_costs_one_tile():
     assert ask(world).name == "original" and len(world.surveyed) == 1
 
 
+@pytest.mark.parametrize(("brief", "name"), [(True, "original"), (False, "zoom-1")])
+def test_a_whole_sentence_is_written_from_a_labels_window(brief, name):
+    world = World(size=(640, 480), words={Sheet(): line("Code: 42", 0.78, 0.703)})
+    assert world.run(policy.answer(replace(PLAN, brief=brief), world.question)).name == name
+
+
 def test_the_page_alone_wins_over_a_window_that_confuses_the_model(monkeypatch):
     result = World._result
 

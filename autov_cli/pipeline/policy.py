@@ -7,6 +7,7 @@ from autov_cli.errors import AutoVError
 from autov_cli.pipeline import looks
 from autov_cli.pipeline.looks import Steps
 from autov_cli.pipeline.overviews import overviews
+from autov_cli.pipeline.places import Place
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.results import Answer, Ranking, VisualPrompt
 from autov_cli.pipeline.search import SURE, Search
@@ -82,7 +83,11 @@ def answer(plan: Plan, question: str) -> Steps[Choice]:
     if not plan.is_search:
         return (yield from answer_from_pool(plan, question, (yield from find_sheet(plan))))
     choice = yield from find(plan, Search(plan) if plan.choices else None)
-    if choice.search:
+    if search := choice.search:
+        # A short draft can be right from print that is too small for a whole sentence to copy.
+        is_short = plan.brief or plan.choices or has_instruction(question)
+        if not (is_short or choice.winner.box or search.best.detail != "low"):
+            choice = _chosen(plan, search, (yield from search.closer_than(search.best)))
         return (yield from reply_from_winner(question, choice))
     assert plan.whole
     return (yield from answer_from_pool(plan.whole, question, choice.winner.sheet))
@@ -97,7 +102,11 @@ def find(plan: Plan, search: Search | None = None) -> Steps[Choice]:
     search = search or Search(plan)
     every = first if len(numbers) == 1 else (yield from overviews(plan, numbers))
     yield from search.run(every, len(numbers))
-    best, scores = search.best, {place.name: place.chance for place in search.places}
+    return _chosen(plan, search, search.best)
+
+
+def _chosen(plan: Plan, search: Search, best: Place) -> Choice:
+    scores = {place.name: place.chance for place in search.places}
     plan = plan if plan.transferred else replace(plan, answer_detail=best.detail)
     return Choice(plan, best.name, best.candidate, scores, best.draft, search, best.chance)
 

@@ -12,7 +12,8 @@ from autov_cli.pipeline.places import Place
 from autov_cli.pipeline.plan import Plan
 from autov_cli.ranker.trust import Reading, Trust, sigmoid
 from autov_cli.reader.evidence import evidence
-from autov_cli.reader.layout import Print
+from autov_cli.reader.labels import Label
+from autov_cli.reader.layout import Print, plain
 from autov_cli.types import FOUND, ORIGINAL, TIGHT, WHOLE, Candidate, Detail
 
 SURE = 0.8  # a reply with a lower chance of being right is marked for a check
@@ -92,6 +93,13 @@ class Search:
             for level, (draft, *_) in place.readings.items():
                 place.chances[level] = next(chances) * (not self.fits or self.fits(draft.text))
 
+    def closer_than(self, page: Place) -> Steps[Place]:
+        """A label's window that confirms an overview's draft, or else that overview."""
+        if label := max(page.page.labels, key=lambda each: each.chance, default=None):
+            yield from self._read_row(label, page.page)
+        same = (n for n in self.drafted if plain(n.draft.text) == plain(page.draft.text))
+        return next((each for each in same if each.candidate.box), page)
+
     def _glance(self, page: Overview) -> Steps[None]:
         """On one ordinary page: two labels at most, or else the map's best window in a document."""
         is_document = page.is_document(bool(self.fits))
@@ -121,8 +129,11 @@ class Search:
             return
         label, page = max(labels, key=lambda each: each[0].chance)
         if label.chance > _LIKELY_LABEL and page.is_document(bool(self.fits)):
-            window = Candidate(FOUND, label.window(page.size, is_close=True), page.candidate.sheet)
-            yield from self.draft([(yield from self._visit(Lead(window, label.chance, page)))])
+            yield from self._read_row(label, page)
+
+    def _read_row(self, label: Label, page: Overview) -> Steps[None]:
+        window = Candidate(FOUND, label.window(page.size, is_close=True), page.candidate.sheet)
+        yield from self.draft([(yield from self._visit(Lead(window, label.chance, page)))])
 
     def _needs_attention(self, page: Overview) -> bool:
         if self._chance >= SURE or (self.drafted and self.best.evidence.labelled > _SURE_LABEL):
