@@ -15,7 +15,7 @@ from autov_cli.candidates.relevance import Map
 from autov_cli.errors import AutoVError
 from autov_cli.pipeline import looks, pools, printing, showing
 from autov_cli.pipeline.loaded import LoadedModels
-from autov_cli.pipeline.memory import QuestionMemory
+from autov_cli.pipeline.memory import Asked, QuestionMemory
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.results import VisualPrompt
 from autov_cli.pipeline.survey import look_inputs
@@ -29,7 +29,6 @@ from autov_cli.vlm.hardware import CORES
 
 _CROP_SIDE = 640
 
-type Asked[L] = Sequence[tuple[QuestionMemory, L]]
 type Runner = Callable[[LoadedModels, Plan, Asked[Any]], list[Any]]
 type Each = Sequence[tuple[QuestionMemory, Candidate, Any]]  # a question, a candidate and the look
 

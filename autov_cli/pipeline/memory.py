@@ -1,5 +1,6 @@
 """What the pipeline remembers while a question is open, so that no model work is repeated."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from autov_cli.types import Candidate, Detail, Listener, Message, Sheet, Size, T
 from autov_cli.vlm.backend import Backend, Prompt
 
 type Shot = tuple[Backend[Any], Detail, Candidate]  # a candidate's own image, for one model
+type Asked[L] = Sequence[tuple[QuestionMemory, L]]
 
 
 _KEPT_TOKENS = 6000  # of a document's views; bounds the memory, however many pages it has

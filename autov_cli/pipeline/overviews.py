@@ -65,7 +65,7 @@ class Overview:
 
 def overviews(plan: Plan, pages: Sequence[int]) -> Steps[list[Overview]]:
     """Upright overviews of the pages that may hold the answer, in the file's order."""
-    sheets, sights, own = {}, dict[Sheet, Sight](), set[Sheet]()
+    sheets, sights, own = [], dict[Sheet, Sight](), set[Sheet]()
     for page in pages:
         printed: Print = yield looks.ReadPrint(plan, Sheet(page))
         sheet = Sheet(page) if printed.is_own else (yield from _turn_by_print(plan, page, printed))
@@ -73,9 +73,9 @@ def overviews(plan: Plan, pages: Sequence[int]) -> Steps[list[Overview]]:
             sheet, sights[sheet] = yield from _turn_by_sight(plan, page)
         if printed.is_own:
             own.add(sheet)
-        sheets[page] = sheet
-    found: list[list[Label]] = yield looks.FindLabels(plan, (*sheets.values(),))
-    labels = dict(zip(sheets.values(), found, strict=True))
+        sheets.append(sheet)
+    found: list[list[Label]] = yield looks.FindLabels(plan, tuple(sheets))
+    labels = dict(zip(sheets, found, strict=True))
     kept = _worth_a_look(labels, own)
     for some in batched(
         (each for each in kept if each not in sights), _PAGES_AT_ONCE, strict=False

@@ -13,7 +13,7 @@ from autov_cli.candidates.subject import Subject
 from autov_cli.pipeline import showing
 from autov_cli.pipeline.loaded import LoadedModels
 from autov_cli.pipeline.looks import Propose
-from autov_cli.pipeline.memory import QuestionMemory
+from autov_cli.pipeline.memory import Asked, QuestionMemory
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.wording import without_instruction
 from autov_cli.ranker.features import CUES, Features
@@ -25,9 +25,7 @@ _GENERIC = "Write a general description of the image."
 type OnSheets = Sequence[tuple[QuestionMemory, Sheet]]
 
 
-def propose(
-    models: LoadedModels, plan: Plan, asked: Sequence[tuple[QuestionMemory, Propose]]
-) -> list[tuple[Candidate, ...]]:
+def propose(models: LoadedModels, plan: Plan, asked: Asked[Propose]) -> list[tuple[Candidate, ...]]:
     """A pool whose makers need no attention runs no model."""
     new = [(m, look.sheet) for m, look in asked if plan.stage(look.sheet) not in m.subjects]
     if new and any(find_maker(name).attends for name in plan.pool):

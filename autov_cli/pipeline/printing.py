@@ -1,11 +1,11 @@
 """Carry out the looks at a page's print, which cost no tile."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from autov_cli.pipeline import looks
 from autov_cli.pipeline.loaded import LoadedModels
-from autov_cli.pipeline.memory import DocumentMemory, QuestionMemory
+from autov_cli.pipeline.memory import Asked, DocumentMemory, QuestionMemory
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.wording import without_instruction
 from autov_cli.reader import labels
@@ -14,8 +14,6 @@ from autov_cli.types import WHOLE, Sheet, turned
 
 _OWN_WORDS = 20  # a PDF's page with fewer may be a scan under a heading
 _MOST_PIXELS = 40e6  # that are read; a larger page is shrunk
-
-type Asked[L] = Sequence[tuple[QuestionMemory, L]]
 
 
 def read_print(models: LoadedModels, _: Plan, asked: Asked[looks.ReadPrint]) -> list[Print]:

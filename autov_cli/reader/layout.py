@@ -163,7 +163,7 @@ class Print:
 
 
 class PackedPrint(NamedTuple):
-    """A `Print` in a twentieth of the memory."""
+    """A `Print` without an object for each word, so that many pages can be kept."""
 
     text: str
     boxes: np.ndarray

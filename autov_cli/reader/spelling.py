@@ -20,7 +20,7 @@ _LEGIBLE = 0.6  # a word's mean probability for its letters
 
 
 class Reader:
-    """Two small networks. They run on a CPU, where a page takes a tenth of a tile's time."""
+    """Two small networks. They run on the CPU, even beside a GPU."""
 
     def __init__(self, folder: Path) -> None:
         self._lines, self._letters = (

@@ -21,6 +21,7 @@ from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.search import Search
 from autov_cli.ranker import features, sight
 from autov_cli.ranker.sight import LookInputs
+from autov_cli.reader.layout import in_fractions
 from autov_cli.types import (
     FOUND,
     ORIGINAL,
@@ -156,7 +157,7 @@ def _is_large(region: Box, size: Size) -> bool:
 
 
 def _fractions(box: Box, width: int, height: int) -> Box:
-    left, top, right, bottom = box[0] / width, box[1] / height, box[2] / width, box[3] / height
+    left, top, right, bottom = in_fractions(box, (width, height))
     if not area(found := (max(0, left), max(0, top), min(1, right), min(1, bottom))):
         raise InputError(
             "The row's `bbox` has no pixels on its page; give left, top, right, bottom."
