@@ -3,25 +3,28 @@
 python benchmarks/fit_trust.py IMAGES QUESTIONS.jsonl RANKER
 
 `autov train` fits the same weights, but needs labels, which take three times the looks. The
-questions must be ones that the networks did not see. The fit starts from the card's `trust`,
-and prints the new one.
+questions must be ones that the networks did not see. It prints the card's new `trust`, or its new
+`field_trust` if every row names a `field`. The fit starts from the card's own weights.
 """
 
 import json
 import sys
 from dataclasses import asdict
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from autov_cli import metrics
 from autov_cli.data.questions import read_inputs
-from autov_cli.evaluation.fields import is_exact
-from autov_cli.pipeline import policy
+from autov_cli.evaluation.fields import field_of, is_exact
+from autov_cli.pipeline import looks, policy
+from autov_cli.pipeline.extract import suitability
+from autov_cli.pipeline.field_search import FieldSearch
 from autov_cli.pipeline.loaded import LoadedModels
 from autov_cli.pipeline.loop import ImageRequests, Pipeline, Request
 from autov_cli.pipeline.plan import ModelSetup
 from autov_cli.pipeline.search import Search
-from autov_cli.ranker.trust import Graded, Trust
+from autov_cli.ranker.trust import Graded
 from autov_cli.reader.layout import plain
 
 
@@ -33,7 +36,12 @@ def graded(plan, example):
         is_same = plain(reply) in map(plain, example.gold.answers)
         return is_same or metrics.score(reply, example.gold) == 1
 
-    yield from policy.find(plan, search := Search(plan))
+    search = Search(plan)
+    if example.field:
+        field = field_of(example)
+        yield looks.Begin(plan, field.question, field.label)
+        search = FieldSearch(plan, suits=partial(suitability, field, None))
+    yield from policy.find(plan, search)
     readings = search.readings
     return Graded(readings, [is_right(each.draft.text) for each in readings], bool(example.gold))
 
@@ -45,7 +53,9 @@ def main(images, questions, ranker):
     for path, own in groupby(examples, lambda each: each.path):
         requests = [Request(each.prompt, graded(plan, each)) for each in own]
         found += [each.result for each in pipeline.run([ImageRequests(path, requests)])]
-    print(json.dumps(asdict(Trust(**plan.card.search["trust"]).fitted(found)), indent=2))
+    are_fields = all(each.field for each in examples)
+    search = FieldSearch(plan, suits=bool) if are_fields else Search(plan)
+    print(json.dumps({search.trust_key: asdict(search.trust.fitted(found))}, indent=2))
 
 
 if __name__ == "__main__":

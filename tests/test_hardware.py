@@ -201,3 +201,9 @@ def test_a_new_version_removes_the_old_towers(tmp_path, monkeypatch):
     monkeypatch.setattr(compiled.metadata, "version", lambda _: "the next")
     after = towers_after_opening("one")
     assert len(after) == 1 and not after & both
+
+
+def test_cudnns_attention_is_never_used(broken_gpus):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    Hardware.choose("cuda")
+    assert not torch.backends.cuda.cudnn_sdp_enabled()

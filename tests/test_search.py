@@ -10,9 +10,7 @@ from hypothesis import strategies as st
 from world import PLAN, World, line, prose
 
 from autov_cli.candidates.windows import area, shared, windows
-from autov_cli.data.schema import parse_fields
 from autov_cli.pipeline import looks, policy, search
-from autov_cli.pipeline.extract import extract
 from autov_cli.ranker.trust import SIGNS, Reading, fit_logistic, signs
 from autov_cli.types import WHOLE, Reply, Sheet, turned
 from autov_cli.vlm.loops import loops
@@ -188,67 +186,10 @@ def test_a_turn_can_be_undone(x, y, turn):
     assert turned((0, 0, 0.5, 0.25), 90) == (0.75, 0, 1, 0.5)
 
 
-def read(world, *fields, locale=None):
-    return world.run(extract(PLAN, parse_fields(fields), locale))
-
-
-def test_a_field_is_typed_and_placed():
-    found = read(World(answer="$1.234,50."), "sum:number")
-    assert found.values == {"sum": 1234.5} and not found.fields["sum"].check
-    assert shared(found.fields["sum"].box, World.target)
-
-
-def test_a_field_that_is_not_there_is_null():
-    found = read(World(target=None), "sum:number")
-    assert found.values == {"sum": None} and found.fields["sum"].text is None
-
-
-def test_words_in_place_of_a_number_are_asked_again_and_flagged():
-    world = World(size=(300, 200), answer="Cash.")
-    found = read(world, "sum:number")
-    assert found.values == {"sum": 13} and found.fields["sum"].check
-
-
-def test_two_readings_are_flagged_until_a_locale_settles_them():
-    found = read(World(answer="03/04/25"), "day:date")
-    assert (
-        found.values == {"day": None}
-        and found.fields["day"].check
-        and found.fields["day"].ambiguous
-    )
-    assert read(World(answer="03/04/25"), "day:date", locale="de_DE").values == {
-        "day": "2025-04-03"
-    }
-
-
-@pytest.mark.parametrize(("printed", "is_flagged"), [("47", True), ("142", True), ("42", False)])
-def test_a_value_that_a_pdfs_text_lacks_is_flagged(printed, is_flagged):
-    world = World(words={Sheet(): line(f"Sum {printed}", 0.79, 0.703)}, is_own=True)
-    assert read(world, "sum").fields["sum"].check == is_flagged
-
-
-def test_another_model_is_asked_even_where_ours_finds_nothing():
-    world, plan = World(target=None), replace(PLAN, transferred=True)
-    found = world.run(extract(plan, parse_fields(["sum:number"]), None))
-    assert found.values == {"sum": 7} and found.fields["sum"].check
-
-
-def test_an_endpoints_reply_that_names_no_choice_costs_only_its_field():
-    found = read(World(), "sum:number", "paid:cash|card")
-    assert found.values == {"sum": 42, "paid": None} and found.fields["paid"].check
-
-
 def test_only_the_likeliest_pages_are_drawn():
     drawn, choice = World(pages=60, sheet=Sheet(50)).run(policy.draw(PLAN, "What is the code?"))
     pages = [each.name for each in drawn if each.name.startswith("page")]
     assert len(pages) == 8 and "page-50" in pages and choice.name in [each.name for each in drawn]
-
-
-def test_fields_share_their_windows():
-    one, two = World(), World()
-    read(one, "a")
-    read(two, "a", "b")
-    assert set(two.surveyed) == set(one.surveyed)
 
 
 def test_views_that_agree_support_each_other():

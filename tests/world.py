@@ -48,6 +48,8 @@ class World:
     is_own: bool = False  # every page has text of its own
     question: str = "What is the code?"
     answer: str = "42."
+    blurred: str = "7."  # from a look that cannot read it
+    plausible: tuple = ()  # replies that the model finds likely, though it does not write them
     surveyed: list = field(default_factory=list)
 
     def run(self, steps):
@@ -82,12 +84,17 @@ class World:
                 self.surveyed += look.candidates
                 return [*map(self._sight, look.candidates)]
             case looks.Draft() | looks.Respond():
-                said = [self.answer if self._reads(each) else "7." for each in look.candidates]
+                said = [
+                    self.answer if self._reads(each) else self.blurred for each in look.candidates
+                ]
                 return [
                     Reply("13" if look.plan.alphabet else text, False, 0.9, length=2)
                     for text in said
                 ]
+            case looks.MeasureLoss():
+                return [0.2 if look.answer in self.plausible else 5]
         assert isinstance(look, looks.Begin)
+        self.question = f'"{look.label}"' if look.label else self.question
 
     def _print(self, sheet):
         return Print(self.words.get(sheet, []), self.size, self.is_own)

@@ -27,6 +27,12 @@ class Field:
     choices: tuple[str, ...] = ()
     integer: bool = False
 
+    @property
+    def label(self) -> str | None:
+        """The words to look for in the print, unless the field has a question of its own."""
+        is_plain = self.question == _question(self.name, "text", ())
+        return _words(self.name) if is_plain else None
+
 
 @runtime_checkable
 class Model(Protocol):
@@ -124,9 +130,13 @@ def _field(
     return Field(name, kind, question.strip() or _question(name, kind, choices), choices, integer)
 
 
-def _question(name: str, kind: Kind, choices: tuple[str, ...]) -> str:
+def _words(name: str) -> str:
     parts = _WORD_BREAK.sub(" ", _AFTER_ACRONYM.sub(" ", name)).split()
-    words = " ".join(part.lower() if part.istitle() else part for part in parts)
+    return " ".join(part.lower() if part.istitle() else part for part in parts)
+
+
+def _question(name: str, kind: Kind, choices: tuple[str, ...]) -> str:
+    words = _words(name)
     if kind == "choice":
         return f"What is the {words}: {', '.join(choices[:-1])} or {choices[-1]}?"
     if kind != "yes-no":

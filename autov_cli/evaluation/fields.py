@@ -1,6 +1,7 @@
 """Rows that name a `field` are scored as `extract` is used: by the exact value, or its absence."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -16,7 +17,8 @@ _EITHER_LOCALE = "en_US"  # two readings are equal under one locale if they are 
 
 def field_of(example: Example) -> Field:
     """Asked in the row's own words."""
-    return parse_fields([f"value:{example.field[1] if example.field else ''}={example.prompt}"])[0]
+    name, kind = example.field or ("value", "")
+    return replace(parse_fields([f"value:{kind}={example.prompt}"])[0], name=name)
 
 
 def is_exact(example: Example, reply: str | None) -> bool:

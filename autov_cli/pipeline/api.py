@@ -22,7 +22,7 @@ from autov_cli.pipeline.looks import Steps
 from autov_cli.pipeline.loop import ImageRequests, Pipeline, Request
 from autov_cli.pipeline.plan import ModelSetup, Plan, Pool
 from autov_cli.pipeline.results import Answer, Extraction, Ranking, VisualPrompt
-from autov_cli.types import MAX_NEW_TOKENS
+from autov_cli.types import CONCURRENCY, MAX_NEW_TOKENS
 from autov_cli.zoo import DEFAULT_MODEL
 
 type One = str | Path | Image
@@ -50,6 +50,7 @@ class AutoV:
         exact: bool = False,
         transfer: bool = False,
         endpoint: str | None = None,
+        concurrency: int = CONCURRENCY,
         max_side: int | None = None,
         reasoning_effort: str | None = None,
         batch_size: int | None = None,
@@ -61,6 +62,7 @@ class AutoV:
             exact,
             transfer,
             endpoint,
+            concurrency=concurrency,
             max_side=max_side,
             reasoning_effort=reasoning_effort,
             batch_size=batch_size,

@@ -1,25 +1,28 @@
 """Named fields from one document: a search for each, over tiles that they share."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from autov_cli.data.schema import Field
 from autov_cli.data.values import Value, as_printed, convert
 from autov_cli.pipeline import looks, policy
+from autov_cli.pipeline.field_search import PRESENT, FieldSearch
 from autov_cli.pipeline.looks import Steps
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.results import Extraction, FieldReading
-from autov_cli.pipeline.search import PRESENT, SURE, Search
+from autov_cli.pipeline.search import SURE
 from autov_cli.reader.layout import Print
 from autov_cli.types import Candidate, Sheet
 
 _NUMERALS = r"[\d\s.,'()$€£¥-]+"
+_RATE, _STRAY_RATE = re.compile(r"%|\b(?:rate|per ?cent|pct)", re.IGNORECASE), 0.4
 
 
 def extract(plan: Plan, fields: Sequence[Field], locale: str | None) -> Steps[Extraction]:
     values, readings, windows = {}, {}, list[Candidate]()
     for field in fields:
-        yield looks.Begin(plan, field.question)
         value, readings[field.name] = yield from read_field(plan, field, locale, windows)
         values[field.name] = value.value
     return Extraction(values, readings)
@@ -28,14 +31,12 @@ def extract(plan: Plan, fields: Sequence[Field], locale: str | None) -> Steps[Ex
 def read_field(
     plan: Plan, field: Field, locale: str | None, windows: list[Candidate]
 ) -> Steps[tuple[Value, FieldReading]]:
-    def fits(text: str) -> bool:
-        return convert(text, field, locale) != Value(None)
-
     plan = replace(plan, choices=("yes", "no") if field.kind == "yes-no" else tuple(field.choices))
     sheet = Sheet()
+    yield looks.Begin(plan, field.question, field.label)
     try:
         if plan.is_search:
-            search = Search(plan, tuple(windows), None if plan.choices else fits)
+            search = FieldSearch(plan, tuple(windows), suits=partial(suitability, field, locale))
             choice = yield from policy.find(plan, search)
             windows += [place.candidate for place in search.places]
             sheet, absence = choice.winner.sheet, 1 - search.presence
@@ -51,7 +52,7 @@ def read_field(
     assert choice.reply
     text, chance, winner = choice.reply.text, choice.chance, choice.winner
     is_local = choice.reply.confidence is not None  # an endpoint cannot be held to an alphabet
-    if field.kind == "number" and not fits(text) and is_local:
+    if field.kind == "number" and not suitability(field, locale, text) and is_local:
         (reply,) = yield looks.Respond(replace(choice.plan, alphabet=_NUMERALS), (winner,))
         text, chance = reply.text, 0
     value, text = convert(text, field, locale), as_printed(text)
@@ -63,6 +64,17 @@ def read_field(
         chance *= 0.5
     place = *winner.sheet, winner.box_on_page
     return value, FieldReading(text, chance, chance < SURE, value.ambiguous, *place)
+
+
+def suitability(field: Field, locale: str | None, text: str) -> float:
+    """How well a draft serves as the field's value, from 0 to 1."""
+    if field.kind in ("yes-no", "choice"):  # the model weighs the choices afterwards
+        return 1
+    if convert(text, field, locale) == Value(None):
+        return 0
+    # A rate often stands between a label and its amount.
+    is_stray_rate = field.kind == "number" and "%" in text and not _RATE.search(field.question)
+    return _STRAY_RATE if is_stray_rate else 1
 
 
 def _missing(chance: float, sheet: Sheet) -> tuple[Value, FieldReading]:

@@ -35,7 +35,7 @@ type Each = Sequence[tuple[QuestionMemory, Candidate, Any]]  # a question, a can
 
 def begin(_: LoadedModels, __: Plan, asked: Asked[looks.Begin]) -> list[None]:
     for memory, look in asked:
-        memory.begin(look.question)
+        memory.begin(look.question, look.label)
     return [None] * len(asked)
 
 

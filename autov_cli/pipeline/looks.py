@@ -26,6 +26,7 @@ class Begin(Look):
     """Nothing: the looks that follow are for another question about the same file."""
 
     question: str
+    label: str | None = None  # the words that its answer stands by, if they are known
 
 
 @dataclass(frozen=True)

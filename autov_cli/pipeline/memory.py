@@ -78,6 +78,7 @@ class QuestionMemory:
     seconds: float = 0.0
     history: tuple[Message, ...] = ()
     listener: Listener | None = None
+    label: str | None = None
     spent: Tokens = field(default_factory=Tokens)  # on all replies and drafts
     tokens: dict[Shot, int] = field(default_factory=dict)  # of all that was encoded for it
     prompts: LRUCache[tuple[Shot, str], Prompt[Any]] = field(default_factory=lambda: LRUCache(16))
@@ -89,9 +90,9 @@ class QuestionMemory:
     views: dict[Shot, Encoded] = field(default_factory=dict)
     features: dict[Shot, Features] = field(default_factory=dict)
 
-    def begin(self, question: str) -> None:
+    def begin(self, question: str, label: str | None) -> None:
         """Forget all that depended on the question before."""
-        self.question, self.familiarity = question, None
+        self.question, self.label, self.familiarity = question, label, None
         for store in (
             self.attention,
             self.subjects,

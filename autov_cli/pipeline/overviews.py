@@ -52,9 +52,9 @@ class Overview:
         """Blocks of print that one window can show, such as tags and papers in a photo."""
         return [each for each in self.blocks if area(each) < _LARGEST_PATCH]
 
-    def is_document(self, for_field: bool) -> bool:
+    def is_document(self, may_be_chart: bool) -> bool:
         """Whether it has print enough to be worth several tiles. A small chart has not."""
-        may_be_chart = max(self.size) <= _CHART_SIDE and not for_field
+        may_be_chart &= max(self.size) <= _CHART_SIDE
         return self.length >= (_MUCH_PRINT if may_be_chart else _SOME_PRINT)
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from autov_cli.pipeline.overviews import Overview
 from autov_cli.ranker.sight import Sight
 from autov_cli.ranker.trust import Evidence, Reading
-from autov_cli.types import Candidate, Detail, Reply
+from autov_cli.types import WHOLE, Box, Candidate, Detail, Reply
 
 
 @dataclass(eq=False)
@@ -36,7 +36,13 @@ class Place:
     def evidence(self) -> Evidence:
         return self.readings[self.detail].evidence
 
-    def note(self, detail: Detail, draft: Reply, evidence: Evidence) -> None:
+    def region(self, detail: Detail) -> Box:
+        """What the model is shown closely."""
+        return (detail == "low" and self.candidate.box) or WHOLE
+
+    def note(
+        self, detail: Detail, draft: Reply, evidence: Evidence, is_proposed: bool = False
+    ) -> None:
         verdicts = self.sight.score, self.sight.holds, self.page.sight.holds
-        is_window = self.candidate.box is not None
-        self.readings[detail] = Reading(draft, *verdicts, is_window, detail != "low", evidence)
+        view = self.candidate.box is not None, detail != "low"
+        self.readings[detail] = Reading(draft, *verdicts, *view, evidence, is_proposed)

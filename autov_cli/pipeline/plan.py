@@ -80,6 +80,8 @@ class ModelSetup:
     def __post_init__(self) -> None:
         if self.batch_size is not None and self.batch_size < 1:
             raise InputError("--batch-size must be 1 or more.")
+        if self.concurrency < 1:
+            raise InputError("--concurrency must be 1 or more.")
 
     def open_endpoint(self) -> Endpoint:
         from autov_cli.vlm.endpoint import Endpoint

@@ -25,7 +25,8 @@ def find_labels(
 ) -> list[list[list[labels.Label]]]:
     def find(memory: QuestionMemory, look: looks.FindLabels) -> list[list[labels.Label]]:
         pages = (_print(models, memory.shared, sheet) for sheet in look.sheets)
-        return labels.find_labels(without_instruction(memory.question), pages)
+        asked = f'"{memory.label}"' if memory.label else without_instruction(memory.question)
+        return labels.find_labels(asked, pages)
 
     return _by_file(models, asked, find)
 

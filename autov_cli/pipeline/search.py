@@ -1,7 +1,7 @@
 """The search: look, go to the most promising window, and stop once a reply is sure."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from autov_cli.pipeline import looks
@@ -17,14 +17,13 @@ from autov_cli.reader.layout import Print, plain
 from autov_cli.types import FOUND, ORIGINAL, TIGHT, WHOLE, Candidate, Detail
 
 SURE = 0.8  # a reply with a lower chance of being right is marked for a check
-PRESENT = 0.4  # below this chance a field is null; a lost value is worse than a flagged one
 MOST_WINDOWS = 40
 _WINDOWS_A_MEGAPIXEL, _WINDOWS_A_PAGE = 2, 2
 _BEFORE_TILES = 5  # windows
 _LEGIBLE, _ENOUGH_LOOKS = 1, 3  # in log-odds, and a count
 _PRICE = 0.04  # of a whole budget of windows, in the chance of a right reply
 _PRICE_ONCE_FOUND = 0.03  # of one window
-_POSSIBLE_LABEL, _LIKELY_LABEL, _SURE_LABEL = 0.2, 0.35, 0.75  # chances
+_POSSIBLE_LABEL, LIKELY_LABEL, _SURE_LABEL = 0.2, 0.35, 0.75  # chances
 _WORTH_DRAFTING = 0.1  # the ranker's chance that a look's reply is right
 
 
@@ -32,10 +31,11 @@ _WORTH_DRAFTING = 0.1  # the ranker's chance that a look's reply is right
 class Search:
     plan: Plan
     known: Sequence[Candidate] = ()  # windows that are already encoded, and so nearly free
-    fits: Callable[[str], bool] | None = None  # for a field: whether a draft can be its value
     places: list[Place] = field(default_factory=list)
     _leads: list[Lead] = field(default_factory=list)
     _labelled: float = 0  # the chance that the answer stands by a label, on any page
+
+    trust_key = "trust"  # in the card
 
     @property
     def drafted(self) -> list[Place]:
@@ -50,9 +50,10 @@ class Search:
         return [each for place in self.places for each in place.readings.values()]
 
     @property
-    def presence(self) -> float:
-        """The chance that the document has an answer at all."""
-        return self._trust.presence(self.readings)
+    def trust(self) -> Trust:
+        assert self.plan.card
+        weights = self.plan.card.search
+        return Trust(**weights.get(self.trust_key, weights["trust"]))
 
     def run(self, overviews: Sequence[Overview], pages: int) -> Steps[None]:
         """`pages` counts the file's pages, of which `overviews` may leave some out."""
@@ -85,13 +86,9 @@ class Search:
         drafts = yield looks.Draft(replace(self.plan, detail=detail), shown)
         for place, draft in zip(places, drafts, strict=True):
             printed: Print = yield looks.ReadPrint(self.plan, place.candidate.sheet)
-            region = (detail == "low" and place.candidate.box) or WHOLE
-            found = evidence(draft.text, printed, region, place.page.labels)
+            found = evidence(draft.text, printed, place.region(detail), place.page.labels)
             place.note(detail, draft, found._replace(has_label=self._labelled))
-        chances = iter(self._trust.chances(self.readings))
-        for place in self.drafted:
-            for level, (draft, *_) in place.readings.items():
-                place.chances[level] = next(chances) * (not self.fits or self.fits(draft.text))
+        self._judge()
 
     def closer_than(self, page: Place) -> Steps[Place]:
         """A label's window that confirms an overview's draft, or else that overview."""
@@ -100,9 +97,21 @@ class Search:
         same = (n for n in self.drafted if plain(n.draft.text) == plain(page.draft.text))
         return next((each for each in same if each.candidate.box), page)
 
+    def _judge(self) -> None:
+        chances = iter(self.trust.chances(self.readings))
+        for place in self.drafted:
+            for detail, (draft, *_) in place.readings.items():
+                place.chances[detail] = next(chances) * self._weight(draft.text)
+
+    def _weight(self, draft: str) -> float:
+        return 1
+
+    def _is_document(self, page: Overview) -> bool:
+        return page.is_document(may_be_chart=True)
+
     def _glance(self, page: Overview) -> Steps[None]:
         """On one ordinary page: two labels at most, or else the map's best window in a document."""
-        is_document = page.is_document(bool(self.fits))
+        is_document = self._is_document(page)
         least = _POSSIBLE_LABEL if is_document else _SURE_LABEL
         for is_first in (True, False):
             if not (lead := self.next_lead()) or self._chance >= SURE:
@@ -125,10 +134,10 @@ class Search:
     def _isolate_row(self) -> Steps[None]:
         """The model may have read a neighbour's value, so it is shown only the label's row."""
         labels = [(n, p.page) for p in self.drafted if p.candidate.box for n in p.page.labels]
-        if not labels or (self._chance >= SURE and self.best.evidence.labelled > _LIKELY_LABEL):
+        if not labels or (self._chance >= SURE and self.best.evidence.labelled > LIKELY_LABEL):
             return
         label, page = max(labels, key=lambda each: each[0].chance)
-        if label.chance > _LIKELY_LABEL and page.is_document(bool(self.fits)):
+        if label.chance > LIKELY_LABEL and self._is_document(page):
             yield from self._read_row(label, page)
 
     def _read_row(self, label: Label, page: Overview) -> Steps[None]:
@@ -143,7 +152,7 @@ class Search:
 
     def _follow_attention(self, page: Overview) -> Steps[None]:
         """The window that the model looks at, beside several tiles if there is much to read."""
-        sheet, is_sparse = page.candidate.sheet, not page.is_document(bool(self.fits))
+        sheet, is_sparse = page.candidate.sheet, not self._is_document(page)
         detail: Detail = "low" if page.is_ordinary and is_sparse else "medium"
         # A window that cuts a label from its value misleads, so the page also answers alone.
         shown = [n for n in self.places if n.candidate == page.candidate and page.is_ordinary]
@@ -189,11 +198,6 @@ class Search:
         """A window that likely holds the answer has given a draft that is printed in it."""
         windows = (each for each in self.drafted if each.candidate.box)
         return any(each.belief > 0.5 and each.evidence.nearly_printed for each in windows)
-
-    @property
-    def _trust(self) -> Trust:
-        assert self.plan.card
-        return Trust(**self.plan.card.search["trust"])
 
 
 def _budget(start: Overview, pages: int) -> int:

@@ -82,7 +82,8 @@ class Card:
     def revision(self) -> str:
         """Changes whenever the ranker's choices could."""
         deciding = (sorted(self.checksums.items()), self.margin, self.high_price)
-        text = repr(deciding) + (json.dumps(self.search["trust"]) if self.search else "")
+        trusts = (self.search[key] for key in ("trust", "field_trust") if key in self.search)
+        text = repr(deciding) + "".join(map(json.dumps, trusts))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from rapidfuzz import fuzz
 
 from autov_cli.types import Reply
 
@@ -21,6 +22,8 @@ class Evidence(NamedTuple):
     labelled: float = 0  # the chance of the question's labels that it stands by
     claimed: float = 0  # it stands by other words than those, or is itself the label
     cut_short: float = 0  # its phrase goes on
+    alone: float = 0  # it is printed, and no other number is written as it is
+    crowded: float = 0  # many are, and no label tells them apart
     has_label: float = 0  # the chance of all the labels in the file
 
 
@@ -35,6 +38,9 @@ SIGNS = (
     "rival",
     "page_holds",
     "is_tiled",
+    "is_proposed",
+    "proposal_loss",
+    "proposal_likeness",
     *Evidence._fields,
 )
 
@@ -49,6 +55,7 @@ class Reading(NamedTuple):
     is_window: bool
     is_tiled: bool = False  # the page beside the window was read in several tiles
     evidence: Evidence = Evidence()
+    is_proposed: bool = False  # by the print; its confidence is the model's for a mean token
 
 
 class Graded(NamedTuple):
@@ -66,6 +73,11 @@ class Trust:
     # By sign. Unfitted, they go by the network's score alone, and never call an answer absent.
     right: Mapping[str, float] = field(default_factory=lambda: {"score": 1})
     present: Mapping[str, float] = field(default_factory=lambda: {"constant": 3})
+
+    @property
+    def weighs_proposals(self) -> bool:
+        """Weights that were fitted on drafts alone would believe whatever the print proposes."""
+        return bool(self.right.get("is_proposed"))
 
     def chances(self, readings: Sequence[Reading]) -> list[float]:
         """That each reading is exactly right."""
@@ -96,9 +108,9 @@ def signs(readings: Sequence[Reading]) -> NDArray[np.float64]:
     """(readings, SIGNS). Other views support a reading if they say the same, or else rival it."""
     texts = [re.sub(r"[^\w.,/-]", "", each.draft.text.casefold()).strip(".") for each in readings]
     merits = [sigmoid(each.score) * (each.draft.confidence or 0) for each in readings]
-    rows = []
+    drafts, rows = [n for n, each in enumerate(readings) if not each.is_proposed], []
     for index, each in enumerate(readings):
-        others = [(texts[n] == texts[index], merits[n]) for n in range(len(texts)) if n != index]
+        others = [(texts[n] == texts[index], merits[n]) for n in drafts if n != index]
         confidence = math.log(max(each.draft.confidence or 0, 1e-4))
         row = (
             1,
@@ -111,6 +123,9 @@ def signs(readings: Sequence[Reading]) -> NDArray[np.float64]:
             max((merit for agrees, merit in others if not agrees), default=0),
             each.page_holds,
             each.is_tiled,
+            each.is_proposed,
+            each.is_proposed * confidence,
+            each.is_proposed and max(fuzz.ratio(texts[index], texts[n]) for n in drafts) / 100,
             *each.evidence,
         )
         rows.append(row)

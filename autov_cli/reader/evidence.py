@@ -10,10 +10,12 @@ from autov_cli.candidates.windows import shared
 from autov_cli.ranker.trust import Evidence
 from autov_cli.reader.labels import Label
 from autov_cli.reader.layout import Print, around, plain
-from autov_cli.types import Box
+from autov_cli.reader.numerals import lookalikes, numeral_in
+from autov_cli.types import WHOLE, Box
 
 _NEARLY = 70  # a similarity of 100
 _MOST_PLACES = 30  # a table can have one value thousands of times
+_CROWD = 4  # other values of the reply's form
 _DOCUMENT = 100  # letters; a page with more is mostly print
 
 
@@ -28,7 +30,19 @@ def evidence(reply: str, page: Print, region: Box, labels: Sequence[Label]) -> E
     )
     found = [_at(page, span, closest, labels) for span in sorted(nearest)]
     best = max(found, key=lambda n: n.labelled - n.claimed / 2, default=Evidence())
-    return best._replace(has_print=min(1, page.letters / _DOCUMENT))
+    others = [n for n in lookalikes(reply, page) if page.terms[n].text != plain(numeral_in(reply))]
+    return best._replace(
+        has_print=min(1, page.letters / _DOCUMENT),
+        alone=best.printed * (not others) * bool(numeral_in(reply)),
+        crowded=min(1, len(others) / _CROWD) * max(0, 1 - 2 * best.labelled),
+    )
+
+
+def closest_print(reply: str, page: Print) -> str:
+    """The print that is most like a reply, if any is nearly the same."""
+    places = _occurrences(plain(reply), page, page.in_pixels(WHOLE))
+    span, _ = max(places, key=lambda each: each[1], default=([], 0))
+    return page.text(span) if span else ""
 
 
 def _occurrences(said: str, page: Print, region: Box) -> Iterator[tuple[list[int], float]]:

@@ -91,7 +91,7 @@ def find_labels(question: str, pages: Iterable[Print]) -> list[list[Label]]:
         for match in matches:
             match.signs["repeats"] = math.log(repeats[match.words])
         best = nlargest(_KEPT_A_PAGE, matches, key=lambda each: each.odds)
-        found.append([(each, _placed(page, each.span)) for each in best])
+        found.append([(each, placed(page, each.span)) for each in best])
     for match, _ in chain(*found):
         match.signs["pages"] = math.log(pages_with[match.words])
     total = 1 + sum(match.odds for match, _ in chain(*found))
@@ -101,7 +101,7 @@ def find_labels(question: str, pages: Iterable[Print]) -> list[list[Label]]:
     ]
 
 
-def _placed(page: Print, span: range) -> Label:
+def placed(page: Print, span: range) -> Label:
     boxes, row = [page.terms[index].box for index in span], page.phrase_box(span[0])
     height = max(5, *(bottom - top for _, top, _, bottom in boxes))
     if (beside := page.row_neighbour(row, 1)) is not None:

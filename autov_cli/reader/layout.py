@@ -13,6 +13,7 @@ import numpy as np
 from autov_cli.types import Box, Size, Word
 
 _UNSPACED = r"\u3041-\u30fa\u4e00-\u9fff"  # kana and Chinese characters, each a term of its own
+NUMERAL = r"\d+(?:[.,:/-]\d+)*"
 _SPACE = 1.6  # in heights of print; a wider gap ends a phrase
 _SLIGHT_TILT, _STEPS_FOR_A_TILT, _TILT_REACH = 0.015, 3, 8  # a slope, and counts of words
 _BLOCK_GAP, _BLOCK_CELLS, _BLOCK_LETTERS = 5, 256, 8
@@ -25,10 +26,12 @@ class Term(NamedTuple):
     box: Box
     phrase: int
     has_colon: bool
+    word: int
+    span: tuple[int, int]  # of its letters in that word
 
 
 def terms_in(text: str) -> Iterator[re.Match[str]]:
-    return re.finditer(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|\d+(?:[.,:/-]\d+)*", text)
+    return re.finditer(rf"[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|{NUMERAL}", text)
 
 
 def plain(text: str) -> str:
@@ -55,14 +58,26 @@ class Print:
     def terms(self) -> list[Term]:
         found: list[Term] = []
         phrase, last = 0, None
-        for word, fractions in self.words:
+        for index, (word, fractions) in enumerate(self.words):
             left, top, right, bottom = box = self.in_pixels(fractions)
             phrase += not (last and _follows(last, box))
             last, letter = box, (right - left) / max(1, len(word))
             for term in terms_in(word):
                 place = left + term.start() * letter, top, left + term.end() * letter, bottom
-                found.append(Term(plain(term[0]), place, phrase, ":" in word[term.end() :][:2]))
+                has_colon = ":" in word[term.end() :][:2]
+                found.append(Term(plain(term[0]), place, phrase, has_colon, index, term.span()))
         return found
+
+    @cached_property
+    def numerals(self) -> list[int]:
+        return [index for index, term in enumerate(self.terms) if term.text.isdigit()]
+
+    def text(self, terms: Sequence[int]) -> str:
+        """From the first of these terms to the last, as it is printed."""
+        first, last = self.terms[terms[0]], self.terms[terms[-1]]
+        words = [word for word, _ in self.words[first.word : last.word + 1]]
+        words[-1] = words[-1][: last.span[1]]
+        return " ".join(words)[first.span[0] :]
 
     @cached_property
     def phrases(self) -> dict[int, range]:

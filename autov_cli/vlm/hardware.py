@@ -75,6 +75,10 @@ class Hardware:
         for device in _devices(name):
             try:
                 hardware = cls(device, _number_format(device))
+                if device.type == "cuda":
+                    # cuDNN's attention builds a plan for each new length, and has been seen to
+                    # corrupt replies: https://github.com/pytorch/pytorch/issues/193893
+                    torch.backends.cuda.enable_cudnn_sdp(False)
                 if not hardware.on_cpu:
                     hardware.rehearse()
                 return hardware
