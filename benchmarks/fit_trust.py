@@ -10,7 +10,6 @@ questions must be ones that the networks did not see. It prints the card's new `
 import json
 import sys
 from dataclasses import asdict
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -18,8 +17,7 @@ from autov_cli import metrics
 from autov_cli.data.questions import read_inputs
 from autov_cli.evaluation.fields import field_of, is_exact
 from autov_cli.pipeline import looks, policy
-from autov_cli.pipeline.extract import suitability
-from autov_cli.pipeline.field_search import FieldSearch
+from autov_cli.pipeline.extract import field_search
 from autov_cli.pipeline.loaded import LoadedModels
 from autov_cli.pipeline.loop import ImageRequests, Pipeline, Request
 from autov_cli.pipeline.plan import ModelSetup
@@ -40,7 +38,7 @@ def graded(plan, example):
     if example.field:
         field = field_of(example)
         yield looks.Begin(plan, field.question, field.label)
-        search = FieldSearch(plan, suits=partial(suitability, field, None))
+        search = field_search(plan, field, None)
     yield from policy.find(plan, search)
     readings = search.readings
     return Graded(readings, [is_right(each.draft.text) for each in readings], bool(example.gold))
@@ -54,7 +52,7 @@ def main(images, questions, ranker):
         requests = [Request(each.prompt, graded(plan, each)) for each in own]
         found += [each.result for each in pipeline.run([ImageRequests(path, requests)])]
     are_fields = all(each.field for each in examples)
-    search = FieldSearch(plan, suits=bool) if are_fields else Search(plan)
+    search = field_search(plan, field_of(examples[0]), None) if are_fields else Search(plan)
     print(json.dumps({search.trust_key: asdict(search.trust.fitted(found))}, indent=2))
 
 

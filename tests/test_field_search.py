@@ -16,7 +16,7 @@ from autov_cli.reader.layout import Print
 from autov_cli.reader.numerals import lookalikes, values_beside
 from autov_cli.types import WHOLE, Sheet
 
-PROPOSING = {"right": TRUST["right"] | {"printed": 3, "is_proposed": -1, "proposal_loss": 1}}
+PROPOSING = {"right": TRUST["right"] | {"printed": 3, "is_proposed": -1, "proposal_likeness": 0.5}}
 FITTED = replace(PLAN, card=replace(CARD, search=CARD.search | {"field_trust": TRUST | PROPOSING}))
 
 
@@ -87,12 +87,30 @@ def row(text, **options):
         ("Sum 24.11", "24.", "24.11.", 24.11),
         ("Sum 8% $1.90", "8%.", "$1.90.", 1.9),
         ("Sum 1 234,56", "234.", "1 234,56.", 1234.56),
+        ("MwSt 19% 224,88", "19%.", "224,88.", 224.88),
+        ("Sum 1.637,24", "1.637.24.", "1.637,24.", 1637.24),
         ("Sum (5.00)", "15.00.", "(5.00).", -5),
     ],
 )
 def test_the_model_can_take_the_printed_value_for_its_own(printed, said, meant, value):
     world = row(printed, answer=said, plausible=(meant,))
-    assert read(world, "sum:number", plan=FITTED).values == {"sum": value}
+    found = read(world, "sum:number", plan=FITTED)
+    assert found.values == {"sum": value} and found.fields["sum"].check
+
+
+def test_a_value_mended_from_a_pdfs_text_keeps_its_sign():
+    world = row("Net -1234.50", answer="-1284.50.", plausible=("-1234.50.",), is_own=True)
+    assert read(world, "sum:number", plan=FITTED).values == {"sum": -1234.5}
+
+
+def test_a_label_over_a_column_singles_out_no_value():
+    printed = page("Total", "3.19", "4.00", "9.99")
+    printed = replace(
+        printed, words=[(w, (x, y / 4, r, y / 4 + 0.004)) for w, (x, y, r, _) in printed.words]
+    )
+    (labels,) = find_labels('"total"', [printed])
+    found = evidence("3.19", printed, WHOLE, labels)
+    assert found.labelled > 0.5 and not found.exactly_labelled and found.crowded > 0.5
 
 
 def test_a_misreading_that_the_model_finds_unlikely_is_not_taken():
@@ -144,6 +162,11 @@ def page(*rows):
     return Print([n for y, text in enumerate(rows) for n in line(text, 0.1, y / 50)], (2000, 2000))
 
 
+def test_a_label_with_other_words_is_less_exact():
+    (labels,) = find_labels('"date"', [page("Date 1.2.2024", "Due date 1.3.2024")])
+    assert [round(each.exactness, 1) for each in labels] == [1, 0.6]
+
+
 def test_amounts_dates_and_times_have_forms_of_their_own():
     printed = page("3.50 1.234,00 12,10", "30.08.2015 2015-09-01", "9:30 19:52:07", "4711")
 
@@ -160,7 +183,7 @@ def test_a_value_among_many_of_its_form_needs_a_label():
     printed = page("Tea 1.10", "Jam 2.20", "Egg 3.30", "Oil 4.40", "Sum 11.00", "19:52")
     (labels,) = find_labels('"sum"', [printed])
     sum_, jam, time = (evidence(n, printed, WHOLE, labels) for n in ("11.00", "2.20", "19:52"))
-    assert (sum_.crowded, jam.crowded, time.crowded) == (0, 1, 0)
+    assert (sum_.crowded, jam.crowded, time.crowded) == (0, 0.8, 0)
     assert (sum_.alone, jam.alone, time.alone) == (0, 0, 1)
 
 

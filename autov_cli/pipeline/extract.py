@@ -12,12 +12,12 @@ from autov_cli.pipeline.field_search import PRESENT, FieldSearch
 from autov_cli.pipeline.looks import Steps
 from autov_cli.pipeline.plan import Plan
 from autov_cli.pipeline.results import Extraction, FieldReading
-from autov_cli.pipeline.search import SURE
+from autov_cli.pipeline.search import SURE, Search
 from autov_cli.reader.layout import Print
 from autov_cli.types import Candidate, Sheet
 
 _NUMERALS = r"[\d\s.,'()$€£¥-]+"
-_RATE, _STRAY_RATE = re.compile(r"%|\b(?:rate|per ?cent|pct)", re.IGNORECASE), 0.4
+_RATE, _STRAY_RATE = re.compile(r"%|\b(?:rate|per ?cent|pct)", re.IGNORECASE), 0.15
 
 
 def extract(plan: Plan, fields: Sequence[Field], locale: str | None) -> Steps[Extraction]:
@@ -36,7 +36,7 @@ def read_field(
     yield looks.Begin(plan, field.question, field.label)
     try:
         if plan.is_search:
-            search = FieldSearch(plan, tuple(windows), suits=partial(suitability, field, locale))
+            search = field_search(plan, field, locale, windows)
             choice = yield from policy.find(plan, search)
             windows += [place.candidate for place in search.places]
             sheet, absence = choice.winner.sheet, 1 - search.presence
@@ -56,14 +56,17 @@ def read_field(
         (reply,) = yield looks.Respond(replace(choice.plan, alphabet=_NUMERALS), (winner,))
         text, chance = reply.text, 0
     value, text = convert(text, field, locale), as_printed(text)
-    is_misread = False
-    if plan.is_search and not plan.choices:
-        printed: Print = yield looks.ReadPrint(plan, winner.sheet)
-        is_misread = printed.is_own and not printed.has(text)
-    if value.value is None or is_misread:
+    if value.value is None or (choice.search and (yield from _is_disputed(choice.search, text))):
         chance *= 0.5
     place = *winner.sheet, winner.box_on_page
     return value, FieldReading(text, chance, chance < SURE, value.ambiguous, *place)
+
+
+def field_search(
+    plan: Plan, field: Field, locale: str | None, known: Sequence[Candidate] = ()
+) -> FieldSearch:
+    suits = partial(suitability, field, locale)
+    return FieldSearch(plan, tuple(known), suits=suits)
 
 
 def suitability(field: Field, locale: str | None, text: str) -> float:
@@ -75,6 +78,16 @@ def suitability(field: Field, locale: str | None, text: str) -> float:
     # A rate often stands between a label and its amount.
     is_stray_rate = field.kind == "number" and "%" in text and not _RATE.search(field.question)
     return _STRAY_RATE if is_stray_rate else 1
+
+
+def _is_disputed(search: Search, text: str) -> Steps[bool]:
+    """A PDF's own text settles a value. In a scan, either the reader or the model may be wrong."""
+    if search.plan.choices:
+        return False
+    printed: Print = yield looks.ReadPrint(search.plan, search.best.candidate.sheet)
+    if printed.is_own:
+        return not printed.has(text)
+    return search.best.readings[search.best.detail].is_proposed
 
 
 def _missing(chance: float, sheet: Sheet) -> tuple[Value, FieldReading]:

@@ -15,13 +15,14 @@ from autov_cli.pipeline.overviews import Overview
 from autov_cli.pipeline.places import Place
 from autov_cli.pipeline.search import LIKELY_LABEL, SURE, Search
 from autov_cli.reader.evidence import closest_print, evidence
-from autov_cli.reader.labels import placed
+from autov_cli.reader.labels import Label, placed
 from autov_cli.reader.layout import Print, in_fractions, plain
 from autov_cli.reader.numerals import lookalikes, numeral_in, values_beside
 from autov_cli.types import FOUND, Candidate, Detail, Reply
 
-PRESENT = 0.4  # below this chance a field is null; a lost value is worse than a flagged one
+PRESENT = 0.55  # below this chance a field is null; most drafts there are wrong anyway
 _FEW_LOOKALIKES, _MOST_PROPOSALS = 3, 3
+_BY_A_STRAY = 0.8  # the chance that the value is in the row of a draft that cannot be it
 _SIMILAR = 55  # of 100
 
 
@@ -34,13 +35,15 @@ class FieldSearch(Search):
     @property
     def presence(self) -> float:
         """The chance that the document has the field at all."""
-        return self.trust.presence(self.readings)
+        return self.trust.presence(self.readings, [self.suits(n.draft.text) for n in self.readings])
 
     def run(self, overviews: Sequence[Overview], pages: int) -> Steps[None]:
         yield from super().run(overviews, pages)
+        # Weights that were fitted on drafts alone would believe whatever the print proposes.
+        is_fitted = self.plan.card and self.trust_key in self.plan.card.search
         # Another model, or a list of choices, replies for itself from the winning view.
         is_ours = not (self.plan.transferred or self.plan.choices)
-        if is_ours and self.trust.weighs_proposals:
+        if is_fitted and is_ours and (self.best.chance < SURE or not self.best.evidence.printed):
             yield from self._weigh_print()
 
     def _weight(self, draft: str) -> float:
@@ -66,46 +69,70 @@ class FieldSearch(Search):
             yield from self.draft([(yield from self._visit(self._known_as(lead)))])
 
     def _weigh_print(self) -> Steps[None]:
-        """The model says how likely it finds what the print has in place of its best draft."""
-        best, sheet = self.best, self.best.candidate.sheet
-        if best.chance >= SURE and best.evidence.printed:
-            return
-        printed: Print = yield looks.ReadPrint(self.plan, sheet)
-        known = {_gist(each.draft.text, printed) for each in self.readings}
+        """The model says how likely it finds what the print has in place of its drafts."""
+        page = self.best.page
+        printed: Print = yield looks.ReadPrint(self.plan, page.candidate.sheet)
+        views = [(n, detail) for n in self.drafted for detail in n.readings if n.page is page]
+        views.sort(key=lambda view: -view[0].chances[view[1]])
+        drafts = [place.readings[detail].draft.text.removesuffix(".") for place, detail in views]
+        strays = [each for each in drafts if self.suits(each) < 1]
+        likely = [each for each in page.labels if each.chance > LIKELY_LABEL]
+        labels = likely or _rows_of(strays, printed)
+        known = {_gist(each, printed) for each in drafts if each not in strays}
         texts = [
             text
-            for text in dict.fromkeys(_proposals(best, printed))
-            if self.suits(text) == 1 and _gist(text, printed) not in known
+            for text in dict.fromkeys(_proposals(drafts, strays, labels, printed))
+            if len(plain(text)) > 1 and self.suits(text) == 1 and _gist(text, printed) not in known
         ]
-        views = [(n, detail) for n in self.drafted for detail in n.readings if n.page is best.page]
+        labels = [*dict.fromkeys([*labels, *page.labels])]
+        labelled = max([self._labelled, *(each.chance for each in labels)])
         for number, text in enumerate(texts[:_MOST_PROPOSALS], 1):
-            seen = {
-                view: evidence(text, printed, view[0].region(view[1]), best.page.labels)
-                for view in views
-            }
+            seen = {n: evidence(text, printed, n[0].region(n[1]), labels) for n in views}
             source, detail = max(views, key=lambda n: (seen[n].nearly_printed, _sharpness(*n)))
             shown = replace(self.plan, detail=detail)
             (loss,) = yield looks.MeasureLoss(shown, (source.candidate,), f"{text}.")
             place = replace(source, name=f"print-{number}", readings={}, chances={})
-            found = seen[source, detail]._replace(has_label=self._labelled)
+            found = seen[source, detail]._replace(has_label=labelled)
             place.note(detail, Reply(f"{text}.", False, math.exp(-loss)), found, is_proposed=True)
             self.places.append(place)
         self._judge()
 
 
-def _proposals(best: Place, page: Print) -> Iterator[str]:
-    """The reader spells no capitals, so from a scan only numbers are proposed."""
-    draft = best.draft.text.removesuffix(".")
-    if page.is_own and (own := closest_print(draft, page)):
-        yield own
-    for index in lookalikes(draft, page)[:1]:
-        said, found = numeral_in(draft), page.text([index])
-        if fuzz.ratio(said, found) > _SIMILAR:
-            yield draft.replace(said, found)
-    label = max(best.page.labels, key=lambda each: each.chance, default=None)
-    if label and label.chance > LIKELY_LABEL and numeral_in(draft):
-        values = values_beside(label, page)
-        yield from (each for each in values if page.is_own or not re.search("[a-z]", each))
+def _rows_of(strays: Sequence[str], page: Print) -> list[Label]:
+    """A model that answers with a rate, or with a label in another language, has found the row."""
+    for draft in dict.fromkeys(strays):
+        spans, likeness = closest_print(draft, page)
+        for span in reversed(spans * (likeness == 1)):  # sums follow the items that they add up
+            label = placed(page, range(span[0], span[-1] + 1))
+            has_rate = page.words[page.terms[span[-1]].word][0].count("%")
+            if (has_rate or "%" not in draft) and values_beside(label, page):
+                return [replace(label, chance=_BY_A_STRAY, exactness=_BY_A_STRAY)]
+    return []
+
+
+def _proposals(
+    drafts: Sequence[str], strays: Sequence[str], labels: Sequence[Label], page: Print
+) -> Iterator[str]:
+    """`drafts` has the best first. The reader spells no capitals, so a scan gives only numbers."""
+    for draft in dict.fromkeys([drafts[0], *strays]):
+        if "%" in draft and draft in strays:
+            continue
+        if page.is_own and (spans := closest_print(draft, page)[0]):
+            yield _with_signs(draft, page.text(spans[0]))
+        elif said := numeral_in(draft):
+            twins = [n for n in page.numerals if page.terms[n].text == plain(said)]
+            for index in (twins or lookalikes(draft, page))[:1]:
+                if fuzz.ratio(said, found := page.text([index])) > _SIMILAR:
+                    yield draft.replace(said, found)
+    for value in (each for label in labels for each in values_beside(label, page)):
+        is_near = any(fuzz.ratio(plain(value), plain(each)) > _SIMILAR for each in drafts)
+        if (strays or is_near) and (page.is_own or not re.search("[a-z]", value)):
+            yield value
+
+
+def _with_signs(draft: str, found: str) -> str:
+    """A page's terms leave out signs and brackets, so the draft's own stay around the print."""
+    return re.sub(r"\w(?:.*\w)?", lambda _: found, draft, count=1, flags=re.DOTALL)
 
 
 def _gist(text: str, page: Print) -> str:

@@ -19,7 +19,10 @@ class Evidence(NamedTuple):
     has_print: float = 0
     printed: float = 0  # letter for letter
     nearly_printed: float = 0
+    refuted: float = 0  # a PDF's own text does not have it
     labelled: float = 0  # the chance of the question's labels that it stands by
+    exactly_labelled: float = 0  # the exactness of the best of those
+    has_exact_label: float = 0  # and of the best on its page
     claimed: float = 0  # it stands by other words than those, or is itself the label
     cut_short: float = 0  # its phrase goes on
     alone: float = 0  # it is printed, and no other number is written as it is
@@ -39,7 +42,6 @@ SIGNS = (
     "page_holds",
     "is_tiled",
     "is_proposed",
-    "proposal_loss",
     "proposal_likeness",
     *Evidence._fields,
 )
@@ -74,19 +76,14 @@ class Trust:
     right: Mapping[str, float] = field(default_factory=lambda: {"score": 1})
     present: Mapping[str, float] = field(default_factory=lambda: {"constant": 3})
 
-    @property
-    def weighs_proposals(self) -> bool:
-        """Weights that were fitted on drafts alone would believe whatever the print proposes."""
-        return bool(self.right.get("is_proposed"))
-
     def chances(self, readings: Sequence[Reading]) -> list[float]:
         """That each reading is exactly right."""
         return [*map(sigmoid, signs(readings) @ _vector(self.right))]
 
-    def presence(self, readings: Sequence[Reading]) -> float:
-        """That the document has an answer at all, judged by the best reading."""
-        rows = signs(readings)
-        return sigmoid(rows[(rows @ _vector(self.right)).argmax()] @ _vector(self.present))
+    def presence(self, readings: Sequence[Reading], weights: Sequence[float]) -> float:
+        """That the document has an answer at all, judged by the best weighted reading."""
+        best = np.argmax(np.multiply(self.chances(readings), np.add(weights, 1e-6)))
+        return sigmoid(signs(readings)[best] @ _vector(self.present))
 
     def fitted(self, questions: Sequence[Graded]) -> Trust:
         """Starting from these weights, which a few questions then move little."""
@@ -124,7 +121,6 @@ def signs(readings: Sequence[Reading]) -> NDArray[np.float64]:
             each.page_holds,
             each.is_tiled,
             each.is_proposed,
-            each.is_proposed * confidence,
             each.is_proposed and max(fuzz.ratio(texts[index], texts[n]) for n in drafts) / 100,
             *each.evidence,
         )

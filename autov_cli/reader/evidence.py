@@ -15,38 +15,38 @@ from autov_cli.types import WHOLE, Box
 
 _NEARLY = 70  # a similarity of 100
 _MOST_PLACES = 30  # a table can have one value thousands of times
-_CROWD = 4  # other values of the reply's form
 _DOCUMENT = 100  # letters; a page with more is mostly print
 
 
 def evidence(reply: str, page: Print, region: Box, labels: Sequence[Label]) -> Evidence:
     """`region` is what the model was shown closely, and `labels` are those on this page."""
-    places = [*_occurrences(plain(reply), page, page.in_pixels(region))]
-    closest = max((likeness for _, likeness in places), default=0)
-    spans = [span for span, likeness in places if likeness == closest]
-    rows = [each.box[1] for each in labels] or [0]
+    spans, likeness = closest_print(reply, page, region)
+    rows, said = [each.box[1] for each in labels] or [0], plain(numeral_in(reply))
     nearest = nsmallest(
         _MOST_PLACES, spans, lambda n: min(abs(page.terms[n[0]].box[1] - y) for y in rows)
     )
-    found = [_at(page, span, closest, labels) for span in sorted(nearest)]
-    best = max(found, key=lambda n: n.labelled - n.claimed / 2, default=Evidence())
-    others = [n for n in lookalikes(reply, page) if page.terms[n].text != plain(numeral_in(reply))]
+    others = sum(page.terms[n].text != said for n in lookalikes(reply, page))
+    crowd = others / (1 + others)
+    found = [_at(page, span, labels, crowd) for span in sorted(nearest)]
+    best = max(found, key=lambda n: n.labelled - n.claimed / 2, default=Evidence(crowded=crowd))
     return best._replace(
         has_print=min(1, page.letters / _DOCUMENT),
-        alone=best.printed * (not others) * bool(numeral_in(reply)),
-        crowded=min(1, len(others) / _CROWD) * max(0, 1 - 2 * best.labelled),
+        printed=float(likeness == 1),
+        nearly_printed=likeness,
+        refuted=float(page.is_own and likeness < 1),
+        alone=float(likeness == 1 and bool(said) and not others),
+        has_exact_label=max((each.exactness for each in labels), default=0),
     )
 
 
-def closest_print(reply: str, page: Print) -> str:
-    """The print that is most like a reply, if any is nearly the same."""
-    places = _occurrences(plain(reply), page, page.in_pixels(WHOLE))
-    span, _ = max(places, key=lambda each: each[1], default=([], 0))
-    return page.text(span) if span else ""
+def closest_print(reply: str, page: Print, region: Box = WHOLE) -> tuple[list[list[int]], float]:
+    """The terms of each place that is most like a reply, and how alike they are from 0 to 1."""
+    places = [*_occurrences(plain(reply), page, page.in_pixels(region))]
+    closest = max((likeness for _, likeness in places), default=0)
+    return [span for span, likeness in places if likeness == closest], closest
 
 
 def _occurrences(said: str, page: Print, region: Box) -> Iterator[tuple[list[int], float]]:
-    """The terms of each place that has the reply, and how alike the two are from 0 to 1."""
     shown = [index for index, term in enumerate(page.terms) if shared(term.box, region)]
     texts = [page.terms[index].text for index in shown]
     joined, starts = "".join(texts), [0, *accumulate(map(len, texts))]
@@ -60,20 +60,23 @@ def _occurrences(said: str, page: Print, region: Box) -> Iterator[tuple[list[int
             yield shown[first : best[1]], (best[0] - _NEARLY) / (100 - _NEARLY)
 
 
-def _at(page: Print, span: list[int], likeness: float, labels: Sequence[Label]) -> Evidence:
+def _at(page: Print, span: list[int], labels: Sequence[Label], crowd: float) -> Evidence:
     terms = page.terms
     first = around([terms[n].box for n in span if terms[n].phrase == terms[span[0]].phrase])
     is_label = any(span[0] in each.span and span[-1] in each.span for each in labels)
-    labelled = 0 if is_label else sum(each.chance for each in labels if each.names(first, page))
+    naming = [each for each in labels if not is_label and each.names(first, page)]
+    labelled = sum(each.chance for each in naming)
+    # A label above one of many such numbers may head a column of them.
+    singling = [n for n in naming if not crowd or first[1] < n.box[3] or first[0] > n.box[2]]
     before = page.row_neighbour(first, -1)
     beside = page.phrases[terms[before].phrase] if before is not None else ()
     has_words = any(
         terms[n].text.isalpha() and len(terms[n].text) > 2 for n in beside if n <= (before or 0)
     )
     return Evidence(
-        printed=float(likeness == 1),
-        nearly_printed=likeness,
         labelled=labelled,
+        exactly_labelled=max((each.exactness for each in singling), default=0),
+        crowded=crowd * max(0, 1 - 2 * sum(each.chance for each in singling)),
         claimed=float(is_label or (has_words and not labelled)),
         cut_short=float(span[-1] + 1 in page.phrases[terms[span[-1]].phrase]),
     )

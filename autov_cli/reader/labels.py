@@ -48,6 +48,7 @@ class Label:
     row: Box  # with the rest of its phrase, and the next phrase in its row
     height: float  # of its print
     chance: float = 0  # that the answer stands by it
+    exactness: float = 0  # 1 if it is all of the stressed words, and no others
 
     def window(self, size: Size, is_close: bool = False) -> Box:
         """In fractions of the page: its row at a legible size, with many rows around it or few."""
@@ -81,6 +82,10 @@ class _Match(NamedTuple):
     def odds(self) -> float:
         return math.exp(sum(_WEIGHTS[name] * each for name, each in self.signs.items()))
 
+    @property
+    def exactness(self) -> float:
+        return self.signs["whole"] * self.signs["stressed"] * (1 + self.signs["likeness"]) ** 2
+
 
 def find_labels(question: str, pages: Iterable[Print]) -> list[list[Label]]:
     """The likely ones of each page. Their chances, over all pages, add up to less than 1."""
@@ -96,7 +101,11 @@ def find_labels(question: str, pages: Iterable[Print]) -> list[list[Label]]:
         match.signs["pages"] = math.log(pages_with[match.words])
     total = 1 + sum(match.odds for match, _ in chain(*found))
     return [
-        [replace(n, chance=m.odds / total) for m, n in own if m.odds / total > _LEAST_CHANCE]
+        [
+            replace(n, chance=m.odds / total, exactness=m.exactness)
+            for m, n in own
+            if m.odds / total > _LEAST_CHANCE
+        ]
         for own in found
     ]
 

@@ -39,7 +39,7 @@ def _form(numeral: str) -> tuple[str, int]:
     """Alike for all amounts with two decimals, for all times, and for all dates."""
     groups, marks = re.findall(r"\d+", numeral), re.sub(r"\d", "", numeral).replace(",", ".")
     if not marks:
-        return "", len(numeral) // 3
+        return "", len(numeral) > 3
     if {*marks} == {"."} and all(len(each) == 3 for each in groups[1:-1]):
         return ".", len(groups[-1])
     return (":", 0) if marks[0] == ":" else ("-", len(marks))
