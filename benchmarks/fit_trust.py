@@ -17,12 +17,12 @@ from autov_cli import metrics
 from autov_cli.data.questions import read_inputs
 from autov_cli.evaluation.fields import field_of, is_exact
 from autov_cli.pipeline import looks, policy
-from autov_cli.pipeline.extract import field_search
+from autov_cli.pipeline.extract import search_for
 from autov_cli.pipeline.loaded import LoadedModels
 from autov_cli.pipeline.loop import ImageRequests, Pipeline, Request
 from autov_cli.pipeline.plan import ModelSetup
 from autov_cli.pipeline.search import Search
-from autov_cli.ranker.trust import Graded
+from autov_cli.ranker.trust import Graded, Trust
 from autov_cli.reader.layout import plain
 
 
@@ -38,8 +38,8 @@ def graded(plan, example):
     if example.field:
         field = field_of(example)
         yield looks.Begin(plan, field.question, field.label)
-        search = field_search(plan, field, None)
-    yield from policy.find(plan, search)
+        search = search_for(plan, field, None)
+    yield from policy.find(search.plan, search)
     readings = search.readings
     return Graded(readings, [is_right(each.draft.text) for each in readings], bool(example.gold))
 
@@ -52,8 +52,8 @@ def main(images, questions, ranker):
         requests = [Request(each.prompt, graded(plan, each)) for each in own]
         found += [each.result for each in pipeline.run([ImageRequests(path, requests)])]
     are_fields = all(each.field for each in examples)
-    search = field_search(plan, field_of(examples[0]), None) if are_fields else Search(plan)
-    print(json.dumps({search.trust_key: asdict(search.trust.fitted(found))}, indent=2))
+    key = "field_trust" if are_fields else "trust"
+    print(json.dumps({key: asdict(Trust(**plan.card.search[key]).fitted(found))}, indent=2))
 
 
 if __name__ == "__main__":

@@ -28,12 +28,6 @@ for _ in range(100):
     start = time.perf_counter(); layer(x); best = min(best, time.perf_counter() - start)
 print(2 * 1024 * 768 * 3072 / best / 1e9)
 """
-API = """
-import json, sys
-from autov_cli import AutoV
-pairs = [(row["image"], row["question"]) for row in map(json.loads, open(sys.argv[1]))]
-for each in AutoV(device=sys.argv[2]).ask(pairs, brief=True): print(each.answer)
-"""
 
 
 class Suite:
@@ -81,8 +75,6 @@ class Suite:
             if slow:
                 contenders["autov, stock tiling"] = (*ours, *STOCK_VIEW)
             contenders["autov, default"] = ours
-            if name == "ask-40":
-                contenders["autov, default, Python"] = (sys.executable, "-c", API, path, device)
         runs = compare(name, len(rows), contenders, rounds * self.options.rounds)
         if name == "ask-40" and device == "cpu":
             self.share_of_peak(runs["autov, stock tiling"])

@@ -9,11 +9,11 @@ from world import CARD, PLAN, TRUST, World, line, prose
 
 from autov_cli.candidates.windows import shared
 from autov_cli.data.schema import parse_fields
-from autov_cli.pipeline.extract import extract, suitability
+from autov_cli.pipeline.extract import extract, search_for, suitability
 from autov_cli.reader.evidence import evidence
 from autov_cli.reader.labels import find_labels
 from autov_cli.reader.layout import Print
-from autov_cli.reader.numerals import lookalikes, values_beside
+from autov_cli.reader.numerals import lookalikes, quoted, values_beside
 from autov_cli.types import WHOLE, Sheet
 
 PROPOSING = {"right": TRUST["right"] | {"printed": 3, "is_proposed": -1, "proposal_likeness": 0.5}}
@@ -89,6 +89,7 @@ def row(text, **options):
         ("Sum 1 234,56", "234.", "1 234,56.", 1234.56),
         ("MwSt 19% 224,88", "19%.", "224,88.", 224.88),
         ("Sum 1.637,24", "1.637.24.", "1.637,24.", 1637.24),
+        ("Sum 8% 190.00", "8%.", "190.00.", 190),
         ("Sum (5.00)", "15.00.", "(5.00).", -5),
     ],
 )
@@ -98,9 +99,41 @@ def test_the_model_can_take_the_printed_value_for_its_own(printed, said, meant, 
     assert found.values == {"sum": value} and found.fields["sum"].check
 
 
-def test_a_value_mended_from_a_pdfs_text_keeps_its_sign():
-    world = row("Net -1234.50", answer="-1284.50.", plausible=("-1234.50.",), is_own=True)
-    assert read(world, "sum:number", plan=FITTED).values == {"sum": -1234.5}
+@pytest.mark.parametrize("is_own", [True, False])
+@pytest.mark.parametrize(
+    ("printed", "said", "value"),
+    [
+        ("-1234.50", "-1284.50", -1234.5),
+        ("1 234,56", "284,56", 1234.56),
+        ("(1,234.50)", "1,284.50", -1234.5),
+    ],
+)
+def test_a_mended_value_is_whole_and_flagged(printed, said, value, is_own):
+    world = row(f"Net {printed}", answer=said, plausible=(f"{printed}.",), is_own=is_own)
+    found = read(world, "sum:number", plan=FITTED)
+    assert found.values == {"sum": value} and found.fields["sum"].check
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+@pytest.mark.parametrize(
+    ("printed", "said", "is_flagged"),
+    [
+        ("-24.11", "24.11", True),
+        ("(24.11)", "24.11", True),
+        ("1 234,56", "234,56", True),
+        ("24.11", "2411", True),
+        ("24,11", "$24.11", False),
+        ("Net:24.11", "24.11", False),
+    ],
+)
+def test_the_printed_digits_with_another_value_are_flagged(printed, said, is_flagged, is_own):
+    found = read(row(f"Sum {printed}", answer=said, is_own=is_own), "sum:number", plan=FITTED)
+    assert found.fields["sum"].check == is_flagged
+
+
+def test_a_choice_is_not_judged_by_whether_it_is_printed():
+    keys = (search_for(FITTED, n, None).trust_key for n in parse_fields(["a", "b:yes-no", "c:x|y"]))
+    assert [*keys] == ["field_trust", "trust", "trust"]
 
 
 def test_a_label_over_a_column_singles_out_no_value():
@@ -144,6 +177,7 @@ def test_a_value_without_a_label_is_found_by_its_form():
     [
         ("tax:number", True),
         ("tax_rate:number", False),
+        ("tax_rate:number=How much?", False),
         ("tax:number=What % is it?", False),
         ("tax", False),
     ],
@@ -171,7 +205,7 @@ def test_amounts_dates_and_times_have_forms_of_their_own():
     printed = page("3.50 1.234,00 12,10", "30.08.2015 2015-09-01", "9:30 19:52:07", "4711")
 
     def like(reply):
-        return [printed.text([n]) for n in lookalikes(reply, printed)]
+        return [quoted([n], printed) for n in lookalikes(reply, printed)]
 
     assert {*like("$7.00")} == {"3.50", "1.234,00", "12,10"}
     assert like("30/06/2015") == ["30.08.2015", "2015-09-01"]
@@ -192,6 +226,6 @@ def test_a_value_among_many_of_its_form_needs_a_label():
 def test_whatever_is_proposed_stands_in_the_print(words):
     printed = page(text := " ".join(["Sum", *words]))
     ((label, *_),) = find_labels('"sum"', [printed])
-    found = [printed.text([n]) for word in words for n in lookalikes(word, printed)]
+    found = [quoted([n], printed) for word in words for n in lookalikes(word, printed)]
     assert all(each in text for each in found)
-    assert all(part in words for each in values_beside(label, printed) for part in each.split())
+    assert all(each in text for each in values_beside(label, printed))

@@ -17,20 +17,31 @@ from autov_cli.pipeline.search import LIKELY_LABEL, SURE, Search
 from autov_cli.reader.evidence import closest_print, evidence
 from autov_cli.reader.labels import Label, placed
 from autov_cli.reader.layout import Print, in_fractions, plain
-from autov_cli.reader.numerals import lookalikes, numeral_in, values_beside
+from autov_cli.reader.numerals import lookalikes, numeral_in, quoted, twins, values_beside
 from autov_cli.types import FOUND, Candidate, Detail, Reply
 
-PRESENT = 0.55  # below this chance a field is null; most drafts there are wrong anyway
-_FEW_LOOKALIKES, _MOST_PROPOSALS = 3, 3
+# Below this chance a field is null. With weights for fields, most drafts there are wrong anyway.
+_PRESENT = {"field_trust": 0.55, "trust": 0.4}
+_FEW_LOOKALIKES, _MOST_PROPOSALS, _MOST_ROWS = 3, 3, 30
 _BY_A_STRAY = 0.8  # the chance that the value is in the row of a draft that cannot be it
 _SIMILAR = 55  # of 100
+_LETTER = re.compile(r"[^\W\d]")
 
 
 @dataclass
 class FieldSearch(Search):
     suits: Callable[[str], float] = field(kw_only=True)  # a draft as the value, from 0 to 1
 
-    trust_key = "field_trust"
+    @property
+    def trust_key(self) -> str:
+        """A choice need not be printed, so it is judged as a question's answer is."""
+        assert self.plan.card
+        is_fitted = "field_trust" in self.plan.card.search and not self.plan.choices
+        return "field_trust" if is_fitted else "trust"
+
+    @property
+    def is_absent(self) -> bool:
+        return self.presence < _PRESENT[self.trust_key]
 
     @property
     def presence(self) -> float:
@@ -39,11 +50,10 @@ class FieldSearch(Search):
 
     def run(self, overviews: Sequence[Overview], pages: int) -> Steps[None]:
         yield from super().run(overviews, pages)
-        # Weights that were fitted on drafts alone would believe whatever the print proposes.
-        is_fitted = self.plan.card and self.trust_key in self.plan.card.search
-        # Another model, or a list of choices, replies for itself from the winning view.
-        is_ours = not (self.plan.transferred or self.plan.choices)
-        if is_fitted and is_ours and (self.best.chance < SURE or not self.best.evidence.printed):
+        # Weights that were fitted on drafts alone would believe whatever the print proposes, and
+        # another model replies for itself from the winning view.
+        may_propose = self.trust_key == "field_trust" and not self.plan.transferred
+        if may_propose and (self.best.chance < SURE or not self.best.evidence.printed):
             yield from self._weigh_print()
 
     def _weight(self, draft: str) -> float:
@@ -53,7 +63,7 @@ class FieldSearch(Search):
         return page.is_document(may_be_chart=False)
 
     def _glance(self, page: Overview) -> Steps[None]:
-        if page.labelled < LIKELY_LABEL and self._is_document(page):
+        if page.labelled < LIKELY_LABEL and self._is_document(page) and not self.plan.choices:
             yield from self._follow_form(page)
         yield from super()._glance(page)
 
@@ -102,7 +112,9 @@ def _rows_of(strays: Sequence[str], page: Print) -> list[Label]:
     """A model that answers with a rate, or with a label in another language, has found the row."""
     for draft in dict.fromkeys(strays):
         spans, likeness = closest_print(draft, page)
-        for span in reversed(spans * (likeness == 1)):  # sums follow the items that they add up
+        for span in reversed(
+            spans[-_MOST_ROWS:] * (likeness == 1)
+        ):  # sums follow the items that they add up
             label = placed(page, range(span[0], span[-1] + 1))
             has_rate = page.words[page.terms[span[-1]].word][0].count("%")
             if (has_rate or "%" not in draft) and values_beside(label, page):
@@ -118,21 +130,17 @@ def _proposals(
         if "%" in draft and draft in strays:
             continue
         if page.is_own and (spans := closest_print(draft, page)[0]):
-            yield _with_signs(draft, page.text(spans[0]))
-        elif said := numeral_in(draft):
-            twins = [n for n in page.numerals if page.terms[n].text == plain(said)]
-            for index in (twins or lookalikes(draft, page))[:1]:
-                if fuzz.ratio(said, found := page.text([index])) > _SIMILAR:
-                    yield draft.replace(said, found)
+            yield quoted(spans[0], page)
+            continue
+        for index in (twins(draft, page) or lookalikes(draft, page))[:1]:
+            said, found = numeral_in(draft), page.terms[index].spelled
+            if fuzz.ratio(said, found) > _SIMILAR:
+                whole = quoted([index], page)
+                yield draft.replace(said, found) if _LETTER.search(draft + whole) else whole
     for value in (each for label in labels for each in values_beside(label, page)):
         is_near = any(fuzz.ratio(plain(value), plain(each)) > _SIMILAR for each in drafts)
-        if (strays or is_near) and (page.is_own or not re.search("[a-z]", value)):
+        if (strays or is_near) and (page.is_own or not _LETTER.search(value)):
             yield value
-
-
-def _with_signs(draft: str, found: str) -> str:
-    """A page's terms leave out signs and brackets, so the draft's own stay around the print."""
-    return re.sub(r"\w(?:.*\w)?", lambda _: found, draft, count=1, flags=re.DOTALL)
 
 
 def _gist(text: str, page: Print) -> str:

@@ -80,7 +80,9 @@ def overviews(plan: Plan, pages: Sequence[int]) -> Steps[list[Overview]]:
     for some in batched(
         (each for each in kept if each not in sights), _PAGES_AT_ONCE, strict=False
     ):
-        sights.update(zip(some, (yield looks.Survey(plan, (*map(_plain, some),))), strict=True))
+        sights.update(
+            zip(some, (yield looks.Survey(plan, (*map(_whole_page, some),))), strict=True)
+        )
     result = []
     for sheet in kept:
         # A PDF's own text reads the same any way up, and other scripts can pass for Latin
@@ -93,7 +95,7 @@ def overviews(plan: Plan, pages: Sequence[int]) -> Steps[list[Overview]]:
         printed = yield looks.ReadPrint(plan, sheet)
         blocks = printed.blocks if max(printed.size) > _ORDINARY_SIDE else []
         facts = printed.size, printed.length, blocks, labels[sheet]
-        result.append(Overview(_plain(sheet), sights[sheet], *facts))
+        result.append(Overview(_whole_page(sheet), sights[sheet], *facts))
     return result
 
 
@@ -125,12 +127,12 @@ def _turn_by_sight(plan: Plan, page: int) -> Steps[tuple[Sheet, Sight]]:
     seen: dict[int, Sight] = {}
     best = 0
     while best not in seen:
-        (seen[best],) = yield looks.Survey(plan, (_plain(Sheet(page, 90 * best)),))
+        (seen[best],) = yield looks.Survey(plan, (_whole_page(Sheet(page, 90 * best)),))
         evidence = np.mean([np.roll(each.turns, turn) for turn, each in seen.items()], 0)
         evidence[0] += _TURN_EVIDENCE * (len(seen) > 1)
         best = int(evidence.argmax())
     return Sheet(page, 90 * best), seen[best]
 
 
-def _plain(sheet: Sheet) -> Candidate:
+def _whole_page(sheet: Sheet) -> Candidate:
     return Candidate(ORIGINAL, sheet=sheet)

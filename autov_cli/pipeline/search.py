@@ -35,7 +35,10 @@ class Search:
     _leads: list[Lead] = field(default_factory=list)
     _labelled: float = 0  # the chance that the answer stands by a label, on any page
 
-    trust_key = "trust"  # in the card
+    @property
+    def trust_key(self) -> str:
+        """Names its weights in the ranker's card."""
+        return "trust"
 
     @property
     def drafted(self) -> list[Place]:
@@ -52,8 +55,7 @@ class Search:
     @property
     def trust(self) -> Trust:
         assert self.plan.card
-        weights = self.plan.card.search
-        return Trust(**weights.get(self.trust_key, weights["trust"]))
+        return Trust(**self.plan.card.search[self.trust_key])
 
     def run(self, overviews: Sequence[Overview], pages: int) -> Steps[None]:
         """`pages` counts the file's pages, of which `overviews` may leave some out."""

@@ -26,8 +26,8 @@ class Term(NamedTuple):
     box: Box
     phrase: int
     has_colon: bool
-    word: int
-    span: tuple[int, int]  # of its letters in that word
+    word: int  # the index of the one that it is part of
+    spelled: str  # with its separators
 
 
 def terms_in(text: str) -> Iterator[re.Match[str]]:
@@ -65,19 +65,12 @@ class Print:
             for term in terms_in(word):
                 place = left + term.start() * letter, top, left + term.end() * letter, bottom
                 has_colon = ":" in word[term.end() :][:2]
-                found.append(Term(plain(term[0]), place, phrase, has_colon, index, term.span()))
+                found.append(Term(plain(term[0]), place, phrase, has_colon, index, term[0]))
         return found
 
     @cached_property
     def numerals(self) -> list[int]:
         return [index for index, term in enumerate(self.terms) if term.text.isdigit()]
-
-    def text(self, terms: Sequence[int]) -> str:
-        """From the first of these terms to the last, as it is printed."""
-        first, last = self.terms[terms[0]], self.terms[terms[-1]]
-        words = [word for word, _ in self.words[first.word : last.word + 1]]
-        words[-1] = words[-1][: last.span[1]]
-        return " ".join(words)[first.span[0] :]
 
     @cached_property
     def phrases(self) -> dict[int, range]:

@@ -80,6 +80,8 @@ def train_ranker(
         split = _split(labels.searches, held_out.searches if held_out else (), search_recipe)
         trust = Trust(**zoo.card.search.get("trust", {})) if zoo else Trust()
         weights, graph, search = train_search(trainer, *split, search_recipe, start, trust)
+        if zoo and search["continued"] and "field_trust" in zoo.card.search:
+            search["field_trust"] = zoo.card.search["field_trust"]  # labels hold no proposals
         weights = parts.weights | {_SEARCH_PREFIX + name: each for name, each in weights.items()}
         parts = _Parts(replace(parts.card, search=search), weights, parts.graphs | {SEARCH: graph})
     first = trainer.accelerator.is_main_process

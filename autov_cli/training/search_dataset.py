@@ -17,7 +17,7 @@ from autov_cli.candidates.windows import area, coverage, shared, within
 from autov_cli.jobs.job import Row
 from autov_cli.ranker.net import reward_loss
 from autov_cli.ranker.sight import CELLS, LookInputs
-from autov_cli.training.search_label import LOWER_LOSS, POINTS_NOWHERE
+from autov_cli.training.search_label import LOWER_LOSS, WHOLE_PAGE_SHARE
 from autov_cli.types import WHOLE, Box
 
 EXACT = 0.99  # a grade
@@ -108,7 +108,7 @@ def _map(row: Row, look: Row) -> np.ndarray:
         box, weight = best["loss"] < look["loss"] - LOWER_LOSS and best["box"], _UNBOXED_WEIGHT
     if (
         not (box and _is_on_sheet(row, look))
-        or area(box) >= POINTS_NOWHERE
+        or area(box) >= WHOLE_PAGE_SHARE
         or _share_shown(box, look) < 0.5
     ):
         return np.zeros((CELLS, CELLS))
@@ -118,7 +118,7 @@ def _map(row: Row, look: Row) -> np.ndarray:
 
 def _verdicts(row: Row, look: Row) -> list[float]:
     box, is_overview = row["box"], not look["box"]
-    if box and area(box) >= POINTS_NOWHERE:
+    if box and area(box) >= WHOLE_PAGE_SHARE:
         return [_UNKNOWN, _UNKNOWN, _UNKNOWN, 0]
     score = _UNKNOWN if look["grade"] is None else look["grade"] >= EXACT
     holds = gain = _UNKNOWN

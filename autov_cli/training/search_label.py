@@ -36,7 +36,7 @@ from autov_cli.types import (
     turned,
 )
 
-POINTS_NOWHERE = 0.8  # a box with this share of its page marks a question about the whole
+WHOLE_PAGE_SHARE = 0.8  # a box with this share of its page marks a question about the whole
 LOWER_LOSS = 0.3  # by which a window must beat its parent, to count as the answer's place
 
 
@@ -60,7 +60,7 @@ def search_row(plan: Plan, example: Example) -> Steps[Outcome]:
     walk = _Walk(plan, random.Random(example.prompt + str(example.id)), answers)
     (overview,) = yield from walk.look([Candidate(ORIGINAL, sheet=sheet)])
     searched: dict[Candidate, list[dict[str, Any]]] = defaultdict(list)  # the search's drafts
-    if not box or area(box) < POINTS_NOWHERE:
+    if not box or area(box) < WHOLE_PAGE_SHARE:
         is_found = False
         if plan.card:
             yield from policy.find(plan, search := Search(plan))
