@@ -28,7 +28,7 @@ for each in AutoV().extract(sys.argv[2:], sys.argv[1].split()): print(each.value
 """
 
 
-def fields(suite, count=6):
+def fields(suite, count=4):
     """Ratios are to one question asked of the stock model."""
     rows = [row | {"question": "What is the total?"} for row in suite.firsts[-count:]]
     images, stock = [row["image"] for row in rows], plain(suite, rows)
