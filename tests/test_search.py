@@ -219,3 +219,17 @@ def test_the_logistic_fit_recovers_its_weights(start):
 )
 def test_a_loop_is_told_from_a_table(tokens, looping):
     assert loops(torch.tensor([tokens])).tolist() == [looping]
+
+
+@pytest.mark.parametrize(
+    ("printed", "said", "is_sure"),
+    [
+        ("9.50", "9:50.", False),
+        ("9.50", "950.", False),
+        ("9,50", "$9.50.", True),
+        ("950", "9.50.", True),
+    ],
+)
+def test_printed_digits_with_other_marks_are_not_sure(printed, said, is_sure):
+    world = World(words={Sheet(): line(f"Code {printed}", 0.79, 0.703)}, answer=said)
+    assert (ask(world).chance > search.SURE) == is_sure

@@ -108,7 +108,8 @@ def find(plan: Plan, search: Search | None = None) -> Steps[Choice]:
 def _chosen(plan: Plan, search: Search, best: Place) -> Choice:
     scores = {place.name: place.chance for place in search.places}
     plan = plan if plan.transferred else replace(plan, answer_detail=best.detail)
-    return Choice(plan, best.name, best.candidate, scores, best.draft, search, best.chance)
+    chance = best.chance / (1 + best.evidence.repunctuated)  # too rare a slip to fit a weight on
+    return Choice(plan, best.name, best.candidate, scores, best.draft, search, chance)
 
 
 def find_sheet(plan: Plan) -> Steps[Sheet]:

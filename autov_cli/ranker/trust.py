@@ -20,6 +20,7 @@ class Evidence(NamedTuple):
     printed: float = 0  # letter for letter
     nearly_printed: float = 0
     refuted: float = 0  # a PDF's own text does not have it
+    repunctuated: float = 0  # its digits are printed, but as another kind of number
     labelled: float = 0  # the chance of the question's labels that it stands by
     exactly_labelled: float = 0  # the exactness of the best of those
     has_exact_label: float = 0  # and of the best on its page

@@ -10,7 +10,7 @@ from autov_cli.candidates.windows import shared
 from autov_cli.ranker.trust import Evidence
 from autov_cli.reader.labels import Label
 from autov_cli.reader.layout import Print, around, plain
-from autov_cli.reader.numerals import lookalikes, numeral_in
+from autov_cli.reader.numerals import is_repunctuated, lookalikes, numeral_in
 from autov_cli.types import WHOLE, Box
 
 _NEARLY = 70  # a similarity of 100
@@ -34,6 +34,7 @@ def evidence(reply: str, page: Print, region: Box, labels: Sequence[Label]) -> E
         printed=float(likeness == 1),
         nearly_printed=likeness,
         refuted=float(page.is_own and likeness < 1),
+        repunctuated=float(is_repunctuated(reply, page)),
         alone=float(likeness == 1 and bool(said) and not others),
         has_exact_label=max((each.exactness for each in labels), default=0),
     )

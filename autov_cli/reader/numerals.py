@@ -38,6 +38,13 @@ def twins(reply: str, page: Print) -> list[int]:
     return [index for index in page.numerals if page.terms[index].text == digits]
 
 
+def is_repunctuated(reply: str, page: Print) -> bool:
+    """As 9:50 or 950 is for a printed 9.50. The reader may miss a mark, so bare digits pass."""
+    printed = [page.terms[index].spelled for index in twins(reply, page)]
+    form = _form(numeral_in(reply))
+    return bool(printed) and not any(each.isdigit() or _form(each) == form for each in printed)
+
+
 def quoted(span: Sequence[int], page: Print) -> str:
     """Terms with all that belongs to them, such as a sign or more groups of digits."""
     first, last = page.terms[span[0]], page.terms[span[-1]]
