@@ -96,7 +96,7 @@ class Progress:
         if summary.set_aside:
             self._say(
                 f"Moved {_count(summary.set_aside, 'finished row')} to set-aside.jsonl: "
-                "they come back when their questions and images do."
+                "a row comes back when its question and image do."
             )
 
     def _animate(self, plan: Summary, *columns: bars.ProgressColumn) -> None:
