@@ -37,7 +37,9 @@ class Suite:
         self.by_image = {}
         for each in read_inputs(options.images, None, options.questions).examples:
             row = {"id": each.id, "image": str(each.path.resolve()), "question": each.prompt}
-            self.by_image.setdefault(each.path, []).append(row | {"answers": each.gold.answers})
+            self.by_image.setdefault(each.path, []).append(
+                row | {"answers": each.gold.answers if each.gold else []}
+            )
         self.firsts = [rows[0] for rows in self.by_image.values()]
 
     def cases(self):
